@@ -1,0 +1,1 @@
+"""What both ends must agree on. No socket, clock, file or global random state."""

@@ -1,0 +1,19 @@
+"""Sizes past which input is refused. `docs/operations.md` lists them for users."""
+
+MAX_AGENTS = 2_000_000
+MAX_ACTIONS = 4096
+MAX_CLUSTERS = 256
+MAX_CONTEXTS = 1_000_000
+MAX_CELLS = 2**25
+MAX_FEATURES = 256
+MAX_FEATURE_MAGNITUDE = 1e100
+MAX_NAME_CHARACTERS = 256
+MAX_BANDIT_NAME_CHARACTERS = 64
+MAX_BANDITS = 10_000
+MAX_QUEUED = 100_000
+MAX_BODY_BYTES = 64 * 2**20
+MAX_BITS_PER_AGENT = 1024
+MAX_ROUND = 2**62
+# Squares of rewards, summed over a bandit's life, must stay finite.
+MAX_REWARD_MAGNITUDE = 1e100
+BANDIT_NAME_PATTERN = r"^[A-Za-z0-9._-]*[A-Za-z0-9_-][A-Za-z0-9._-]*$"

@@ -1,0 +1,63 @@
+"""Shared randomness: SplitMix64 in counter mode, keyed by seed, round and purpose.
+
+Integers only, so that both ends draw the same numbers on any machine.
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+from protocol.arrays import Integers
+
+SCALE_BITS = 16
+SCALE = 1 << SCALE_BITS
+
+_MASK = 2**64 - 1
+_STEP = 0x9E3779B97F4A7C15
+_FIRST_FACTOR = 0xBF58476D1CE4E5B9
+_SECOND_FACTOR = 0x94D049BB133111EB
+
+
+class Purpose(IntEnum):
+    SAMPLE = 0
+    ROTATION = 1
+    TRELLIS_OFFSET = 2
+    TRELLIS_LABEL = 3
+    UNIFORM_AGENT = 4
+    UNIFORM_ACTION = 5
+    # The decision maker's own draws, which the controller never needs.
+    LEARNER = 6
+    ENCODER = 7
+
+
+def word(key: int, counter: int) -> int:
+    """Output number `counter`, from 0, of SplitMix64 seeded with `key`."""
+    value = (key + (counter + 1) * _STEP) & _MASK
+    value = ((value ^ value >> 30) * _FIRST_FACTOR) & _MASK
+    value = ((value ^ value >> 27) * _SECOND_FACTOR) & _MASK
+    return value ^ value >> 31
+
+
+def round_key(seed: int, round_number: int, purpose: Purpose) -> int:
+    return word(word(seed, round_number), purpose)
+
+
+def draws(key: int, counters: Integers, bits: int = SCALE_BITS) -> Integers:
+    """The top `bits` bits, 31 at most, of `word(key, counter)` for each counter."""
+    values = counters.astype(np.uint64)
+    values *= np.uint64(_STEP)
+    values += np.uint64((key + _STEP) & _MASK)
+    values ^= values >> np.uint64(30)
+    values *= np.uint64(_FIRST_FACTOR)
+    values ^= values >> np.uint64(27)
+    values *= np.uint64(_SECOND_FACTOR)
+    # The last step of `word` leaves its top 31 bits as they are.
+    values >>= np.uint64(64 - bits)
+    return values.view(np.int64)
+
+
+def cumulative_table(weights: Integers) -> Integers:
+    """Running totals rescaled to end exactly at SCALE. A draw picks the first entry above it."""
+    totals = np.cumsum(weights, dtype=np.int64)
+    table: Integers = totals * SCALE // totals[-1]
+    return table
