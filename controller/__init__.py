@@ -1,0 +1,1 @@
+"""The end that acts: it decodes frames, hands out actions and reports rewards."""

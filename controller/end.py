@@ -1,0 +1,194 @@
+"""The controller with its disk. Each method is one transaction, and time is an argument."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from controller import round_store
+from controller.receiver import ServedRound
+from controller.registry import Registered, Registry
+from controller.tables import OUTBOX, SCHEMA_VERSION, SERVICE, TABLES
+from protocol.control import MERGE_PREFIX, RetireFrame, SetupFrame, is_control, read_control
+from protocol.decoding import unpack_state
+from protocol.errors import Conflict, MissingState, Refusal, Unknown
+from protocol.frames import Header
+from protocol.reports import Report
+from protocol.rewards import RewardList, reward_array
+from protocol.tags import SELF_CONTAINED, LinkKey, binding
+from serving.database import Database, Transaction
+from serving.delivery import End
+from serving.outbox import Entry, Lane
+
+DECISION_MAKER = "decision-maker"
+# No courier has this peer: its reports wait until someone collects them.
+COLLECTOR = ""
+_LOCKS = 64
+
+
+def _lane(served: ServedRound) -> Lane:
+    return Lane(COLLECTOR if served.setup.external else DECISION_MAKER, served.setup.handle)
+
+
+class Controller(End):
+    def __init__(self, data_dir: Path, link_key: LinkKey) -> None:
+        self.database = Database(SERVICE, TABLES, SCHEMA_VERSION, data_dir)
+        self.outbox, self.link_key = OUTBOX, link_key
+        self._registry = Registry()
+        # Handles share these, so that frames with made-up handles take no memory.
+        self._locks = [threading.Lock() for _ in range(_LOCKS)]
+
+    @contextmanager
+    def _locked(self, *handles: int, durable: bool = True) -> Iterator[Transaction]:
+        locks = [self._locks[stripe] for stripe in sorted({handle % _LOCKS for handle in handles})]
+        for lock in locks:
+            lock.acquire()
+        transaction = None
+        try:
+            with self.database.transaction(durable) as transaction:
+                yield transaction
+        except BaseException:
+            if transaction and transaction.writing:
+                self._registry.forget()
+            raise
+        finally:
+            for lock in locks:
+                lock.release()
+
+    @contextmanager
+    def _bandit(self, name: str, durable: bool = True) -> Iterator[tuple[Transaction, Registered]]:
+        with self.database.transaction() as transaction:
+            handle = self._registry.handle_of(transaction, name)
+        with self._locked(handle, durable=durable) as transaction:
+            if self._registry.handle_of(transaction, name) != handle:
+                raise Unknown(f"the bandit {name!r} was replaced during this call")
+            yield transaction, self._registry.get(transaction, handle)
+
+    def receive(self, sealed: bytes, now: float) -> None:
+        frame = self.link_key.strip(sealed)
+        if is_control(frame):
+            self._receive_control(sealed, frame)
+            return
+        header = Header.read(frame)
+        with self._locked(header.handle) as transaction:
+            held = self._registry.get(transaction, header.handle)
+            number = held.receiver.round_number(header)
+            self.link_key.verify(sealed, binding(held.setup, number))
+            if (known := round_store.known_frame(transaction, held, number)) == frame:
+                return
+            if known is not None:
+                cut = "truncated" if known.startswith(frame) else "different"
+                raise Conflict(f"round {number} is already known, and this frame of it is {cut}")
+            served, state = held.receiver.receive(
+                header, frame, lambda setup, cited: self._registry.state(transaction, setup, cited)
+            )
+            round_store.add(transaction, served, now)
+            self._registry.keep_state(transaction, served.setup, number, state)
+            round_store.prune(transaction, held, now)
+
+    def _receive_control(self, sealed: bytes, frame: bytes) -> None:
+        message = read_control(frame)
+        if isinstance(message, SetupFrame | RetireFrame):
+            self.link_key.verify(sealed, SELF_CONTAINED)
+            # A set-up may replace a bandit of the same name under any other handle.
+            with self._locked(*range(_LOCKS)) as transaction:
+                if isinstance(message, SetupFrame):
+                    self._registry.set_up(transaction, message)
+                else:
+                    self._registry.retire(transaction, message)
+            return
+        with self._locked(message.handle) as transaction:
+            held = self._registry.get(transaction, message.handle)
+            self.link_key.verify(sealed, binding(held.setup, 0))
+            setup = held.receiver.setup_of(message.number)
+            if setup.version != message.setup_version:
+                raise MissingState(f"state {message.number} needs a set-up that is not here")
+            state = unpack_state(setup, message.packed_state)
+            known = self._registry.state(transaction, setup, message.number)
+            if known is None:
+                self._registry.keep_state(transaction, setup, message.number, state)
+            elif known.packed != state.packed:
+                raise Conflict(f"state {message.number} is already known, and is different")
+
+    def fetch(self, name: str, number: int | None, now: float) -> ServedRound:
+        """A round's actions, or the latest's. This starts the wait for its rewards."""
+        with self._bandit(name, durable=False) as (transaction, held):
+            if number is None and (number := round_store.latest(transaction, held)) is None:
+                raise Unknown(f"this controller has no round of {name!r} yet")
+            served, touched = round_store.load(transaction, held, number)
+            if not touched:
+                round_store.save_outcome(
+                    transaction, served, now, now + held.setup.notice_ms / 1000
+                )
+            return served
+
+    def reward(
+        self, name: str, number: int, rewards: RewardList, agents: Sequence[int] | None, now: float
+    ) -> tuple[Lane, int | None]:
+        """Store rewards and queue their report. Returns the round's last entry still queued."""
+        with self._bandit(name) as (transaction, held):
+            served, _ = round_store.load(transaction, held, number)
+            lane = _lane(served)
+            if reports := served.report(reward_array(rewards, agents, len(served.actions))):
+                self.outbox.check_room(transaction, lane)
+                round_store.save_outcome(transaction, served, now)
+                return lane, self._queue(transaction, served, reports)
+            return lane, self.outbox.last_of_round(transaction, lane, number)
+
+    def _queue(self, transaction: Transaction, served: ServedRound, reports: list[bytes]) -> int:
+        lane, bound_to = _lane(served), binding(served.setup, served.number)
+        return max(
+            self.outbox.put(transaction, lane, served.number, report, bound_to)
+            for report in reports
+        )
+
+    def tick(self, now: float) -> None:
+        with self.database.transaction() as transaction:
+            due = round_store.due_notices(transaction, now)
+        if not due:
+            return
+        with self._locked(*(handle for handle, _ in due)) as transaction:
+            for handle, number in set(due) & set(round_store.due_notices(transaction, now)):
+                served, _ = round_store.load(
+                    transaction, self._registry.get(transaction, handle), number
+                )
+                round_store.save_outcome(transaction, served, now)
+                self._queue(transaction, served, [served.fetch_notice()])
+
+    def refused(self, entry: Entry, refusal: Refusal, awaited: bool) -> None:
+        with self._locked(entry.lane.handle) as transaction:
+            if not self.outbox.remove(transaction, entry.id):
+                return
+            held = self._registry.get(transaction, entry.lane.handle)
+            served, _ = round_store.load(transaction, held, entry.round)
+            merging = entry.body.startswith(MERGE_PREFIX)
+            if isinstance(refusal, Conflict) and not awaited and not merging:
+                # The caller was promised these rewards, so those with no conflict must still count.
+                self._queue(transaction, served, [MERGE_PREFIX + entry.body])
+                return
+            if not awaited:
+                self.outbox.keep_refused(transaction, entry, str(refusal))
+            if served.rewards is not None:
+                # Forget them, so that a repeat is put to the decision maker and not taken as known.
+                report = Report.read(entry.body.removeprefix(MERGE_PREFIX))
+                reported = report.rewards(served.setup.token, len(served.actions))
+                served.rewards[~np.isnan(reported)] = np.nan
+                round_store.save_rewards(transaction, served)
+
+    def reports(self, name: str, most: int) -> list[tuple[int, bytes]]:
+        """The oldest reports that wait to be collected, by id."""
+        with self._bandit(name) as (transaction, held):
+            entries = self.outbox.first(transaction, Lane(COLLECTOR, held.setup.handle), most)
+        return [(entry.id, self.link_key.seal(entry.body, entry.bound_to)) for entry in entries]
+
+    def drop_reports(self, name: str, through_id: int) -> None:
+        with self._bandit(name) as (transaction, held):
+            self.outbox.remove_through(transaction, Lane(COLLECTOR, held.setup.handle), through_id)
+
+    def describe(self, name: str) -> dict[str, Any]:
+        with self._bandit(name) as (transaction, held):
+            latest = round_store.latest(transaction, held)
+            return {"name": name, "actions": held.setup.actions, "latest_round": latest}

@@ -1,0 +1,167 @@
+"""The parts of a service that do not depend on which end it is."""
+
+import asyncio
+import logging
+import ssl
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.types import Scope
+
+from protocol.errors import Invalid, Refusal, Unavailable
+from protocol.media import PROBLEM_TYPE
+from protocol.messages import Problem
+from serving.bodies import Body
+from serving.courier import Courier, Link
+from serving.delivery import End
+from serving.guard import Guard
+from serving.http_link import LINK_PATH, HttpLink
+from serving.logs import set_up_logs
+from serving.options import Options
+from serving.outbox import Lane
+from serving.problems import problem, problem_for
+from serving.sockets import CountingSocket, SocketMeter, listen
+from serving.workers import in_thread
+
+_log = logging.getLogger("bitbandit.server")
+_TICK_SECONDS = 0.25
+# The sender closes the link when it likes. Closing it here could only race with a message.
+_IDLE_SECONDS = 7 * 24 * 3600
+_SHUTDOWN_SECONDS = 8
+
+
+class Server:
+    """An app with the link, health and error replies in place. Each end adds its routes."""
+
+    def __init__(self, title: str, description: str, end: End, options: Options) -> None:
+        self.end, self.options = end, options
+        self.socket_meter = SocketMeter()
+        self._listener: CountingSocket | None = None
+        self.links: dict[str, Link] = {
+            name: HttpLink(url, self.socket_meter, self.client_tls(url))
+            for name, url in options.peers.items()
+        }
+        self.courier = Courier(end, self.links, options.delivery_wait_seconds)
+        # More work for each tick of the clock.
+        self.chores: list[Callable[[], Awaitable[None]]] = []
+        content = {PROBLEM_TYPE: {"schema": Problem.model_json_schema()}}
+        self.app = app = FastAPI(
+            title=title,
+            description=description,
+            version=version("bitbandit"),
+            lifespan=self._lifespan,
+            redoc_url=None,
+            responses={"4XX": {"description": "Refused. Nothing changed.", "content": content}},
+        )
+        app.add_middleware(Guard, options=options)
+        for kind in (Refusal, HTTPException, RequestValidationError, Exception):
+            app.add_exception_handler(kind, _error_reply)
+        app.add_route(LINK_PATH, self._receive, ["POST"], include_in_schema=False)
+
+        @app.get("/healthz", tags=["service"])
+        async def health() -> dict[str, str]:
+            """Answers as soon as the service is ready. It never calls the other end."""
+            return {"status": "ok"}
+
+        @app.get("/v1/link", tags=["link"])
+        async def show_link() -> dict[str, Any]:
+            """What waits for the other end and why, and what it refused for good."""
+            return await in_thread(self.link_state)
+
+    def client_tls(self, url: str) -> ssl.SSLContext:
+        if url.startswith("https"):
+            return ssl.create_default_context(cafile=self.options.tls_ca)
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+    def count_as_link(self, scope: Scope) -> None:
+        if self._listener and (connection := self._listener.accepted.get(tuple(scope["client"]))):
+            self.socket_meter.add(connection)
+
+    async def _receive(self, request: Request) -> Response:
+        self.count_as_link(request.scope)
+        await in_thread(self.end.receive, (await Body.of(request)).data, time.time())
+        return Response(status_code=204)
+
+    def queued(self) -> dict[Lane, int]:
+        with self.end.database.transaction() as transaction:
+            return self.end.outbox.lanes(transaction)
+
+    def link_state(self) -> dict[str, Any]:
+        queued = self.queued()
+        with self.end.database.transaction() as transaction:
+            refused = self.end.outbox.refused(transaction)
+        peers = {
+            name: {
+                "queued": sum(count for lane, count in queued.items() if lane.peer == name),
+                "fault": self.courier.faults.get(name),
+            }
+            for name in sorted({*self.links, *(lane.peer for lane in queued)} - {""})
+        }
+        return {"peers": peers, "refused": refused}
+
+    def _tick(self) -> dict[Lane, int]:
+        self.end.tick(time.time())
+        return self.queued()
+
+    async def _keep_time(self) -> None:
+        while True:
+            try:
+                for lane in await in_thread(self._tick):
+                    self.courier.start(lane)
+                for chore in self.chores:
+                    await chore()
+            except Exception as error:
+                trace = None if isinstance(error, Unavailable) else error
+                _log.error("background work failed", extra={"reason": str(error)}, exc_info=trace)
+            await asyncio.sleep(_TICK_SECONDS)
+
+    @asynccontextmanager
+    async def _lifespan(self, _: FastAPI) -> AsyncIterator[None]:
+        clock = asyncio.create_task(self._keep_time())
+        yield
+        clock.cancel()
+        await self.courier.close()
+        self.end.database.close()
+        _log.info("stopped")
+
+    def run(self) -> None:
+        options = self.options
+        set_up_logs()
+        config = uvicorn.Config(
+            self.app,
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            date_header=False,
+            proxy_headers=False,
+            timeout_keep_alive=_IDLE_SECONDS,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+            ssl_certfile=options.tls_cert,
+            ssl_keyfile=options.tls_key,
+        )
+        try:
+            self._listener = listen(options.host, options.port)
+        except OSError as error:
+            raise Invalid(f"cannot listen on {options.host}:{options.port}: {error}") from None
+        _log.info("serving", extra={"host": options.host, "port": options.port})
+        # Only the selector loop reads and writes through the counting sockets.
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(uvicorn.Server(config).serve([self._listener]))
+
+
+async def _error_reply(_: Request, error: Exception) -> Response:
+    if isinstance(error, Refusal):
+        return problem_for(error)
+    if isinstance(error, RequestValidationError):
+        faults = (f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
+        return problem_for(Invalid("; ".join(faults)))
+    if isinstance(error, HTTPException):
+        return problem(error.status_code, "no-such-call", error.detail, dict(error.headers or {}))
+    return problem(500, "internal", "the service failed; its log has the cause")
