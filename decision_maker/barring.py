@@ -1,0 +1,24 @@
+"""Actions that a context must never get."""
+
+from itertools import repeat
+
+import numpy as np
+
+from decision_maker.setups import safe_actions
+from protocol.arrays import Flags
+from protocol.settings import Settings
+
+
+class Barring:
+    def __init__(self, settings: Settings) -> None:
+        self.safe_actions = np.array(safe_actions(settings))
+        places = {name: place for place, name in enumerate(settings.actions)}
+        self._row_of = {context: row for row, context in enumerate(settings.barred, 1)}
+        self._table = np.zeros((len(self._row_of) + 1, len(places)), np.bool_)
+        for row, names in enumerate(settings.barred.values(), 1):
+            self._table[row, [places[name] for name in names]] = True
+
+    def mask(self, names: list[str]) -> Flags:
+        """Context by live action: true where it is barred."""
+        mask: Flags = self._table[list(map(self._row_of.get, names, repeat(0)))]
+        return mask

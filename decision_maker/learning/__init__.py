@@ -1,0 +1,1 @@
+"""Learners turn rewards into scores. They know nothing of bits."""

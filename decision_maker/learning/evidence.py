@@ -1,0 +1,67 @@
+"""Rewards summed by context and action: the only thing that changes a learner."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from decision_maker.contexts import Contexts
+from protocol.arrays import Floats, Integers
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Parallel arrays, one entry for some rewards of one context and action. Cells may repeat.
+
+    `sums` and `squares` are of reward - `origin`, so that a large offset costs no precision.
+    """
+
+    round: int
+    names: list[str]
+    contexts: Integers
+    actions: Integers
+    counts: Floats
+    sums: Floats
+    squares: Floats
+    origin: float
+
+    @classmethod
+    def of(
+        cls,
+        round_number: int,
+        contexts: Contexts,
+        actions: Integers,
+        rewards: Floats,
+        unbounded: bool,
+        replacing: float | None = None,
+    ) -> Self:
+        """From one reward for each agent, NaN for none. They may replace a default that counted."""
+        of_agent, names = contexts.of_agent, contexts.names
+        if (missing := np.isnan(rewards)).any():
+            given = ~missing
+            of_agent, actions, rewards = of_agent[given], actions[given], rewards[given]
+        origin = float(rewards.mean()) if unbounded and len(rewards) else 0.0
+        sums = rewards - origin
+        counts: Floats = np.ones(len(sums))
+        squares = sums * sums
+        if replacing is not None:
+            counts[:] = 0
+            sums -= replacing - origin
+            squares -= (replacing - origin) ** 2
+        width = int(actions.max(initial=0)) + 1
+        if len(names) * width < len(sums):
+            cells = of_agent * width + actions
+            used = np.bincount(cells).nonzero()[0]
+            counts, sums, squares = (
+                np.bincount(cells, column).astype(float)[used] for column in (counts, sums, squares)
+            )
+            of_agent, actions = np.divmod(used, width)
+        of_agent, actions = of_agent.astype(np.int32), actions.astype(np.int32)
+        return cls(round_number, names, of_agent, actions, counts, sums, squares, origin)
+
+    def about(self, origin: float) -> tuple[Floats, Floats]:
+        """`sums` and `squares` of reward - `origin`."""
+        if not (shift := self.origin - origin):
+            return self.sums, self.squares
+        sums = self.sums + self.counts * shift
+        return sums, self.squares + shift * (self.sums + sums)

@@ -1,0 +1,53 @@
+"""The paper's learner: Thompson sampling for each context on its own, with exact draws."""
+
+import numpy as np
+
+from decision_maker.contexts import Contexts
+from decision_maker.learning.tabular import PULLS, SQUARES, SUMS, TabularLearner
+from decision_maker.scores import Scores, draw_groups
+from protocol.arrays import Floats, Integers
+
+
+class ThompsonLearner(TabularLearner):
+    """Beta(1, 1) priors. For unbounded rewards, a normal prior worth one typical reward."""
+
+    def beta_parameters(
+        self, names: list[str], live: Integers, round_number: int
+    ) -> tuple[Floats, Floats]:
+        """A reward of 0.3 counts as 0.3 of a success and 0.7 of a failure."""
+        cells = self.cells(names, live, round_number)
+        return 1 + cells[SUMS], 1 + cells[PULLS] - cells[SUMS]
+
+    def estimates(
+        self, names: list[str], live: Integers, round_number: int
+    ) -> tuple[Floats, Floats]:
+        if not self.unbounded:
+            return _beta_moments(*self.beta_parameters(names, live, round_number))
+        cells = self.cells(names, live, round_number)
+        weight, typical = 1 + cells[PULLS], self.scale.mean
+        means = (typical + cells[SUMS]) / weight
+        scatter = np.maximum(0, typical**2 + cells[SQUARES] - weight * means**2)
+        return self.scale.origin + means, np.sqrt(self.scale.deviation**2 + scatter) / weight
+
+    def scores(self, contexts: Contexts, live: Integers, round_number: int, key: int) -> Scores:
+        random = np.random.default_rng(key)
+        group_of_agent, rows = draw_groups(contexts, self.most_groups(live))
+        if self.unbounded:
+            centre, spread = self.estimates(contexts.names, live, round_number)
+            centre -= self.scale.origin + self.scale.mean
+            centre /= self.scale.deviation
+            spread /= self.scale.deviation
+            draws = random.normal(centre[rows], spread[rows])
+        else:
+            alpha, beta = self.beta_parameters(contexts.names, live, round_number)
+            centre, spread = _beta_moments(alpha, beta)
+            draws = random.beta(alpha[rows], beta[rows])
+        single = np.float32
+        return Scores(
+            draws.astype(single), group_of_agent, rows, centre.astype(single), spread.astype(single)
+        )
+
+
+def _beta_moments(alpha: Floats, beta: Floats) -> tuple[Floats, Floats]:
+    means = alpha / (alpha + beta)
+    return means, np.sqrt(means * (1 - means) / (alpha + beta + 1))

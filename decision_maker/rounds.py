@@ -1,0 +1,52 @@
+"""The record of one round."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from decision_maker.contexts import Contexts
+from protocol.arrays import Floats, Integers
+from protocol.control import Setup
+from protocol.decoding import decode, unpack_state
+from protocol.frames import Header
+from protocol.payload import Decoded, Slot
+
+
+@dataclass
+class Round:
+    """`actions` are permanent ids, so the round keeps its meaning when the live list changes.
+
+    Its rewards reach the learner together, once all are in or the wait is over. It is `settled`
+    from then on, and `applied_default` is what its missing rewards counted as.
+    """
+
+    number: int
+    setup: Setup
+    cited_state: bytes
+    contexts: Contexts
+    actions: Integers
+    frame: bytes
+    decided_at: float
+    # The frame of the paper's codebook, if this round sent one.
+    codebook_frame: bytes | None = None
+    rewards: Floats | None = None
+    due_at: float | None = None
+    settled: bool = False
+    applied_default: float | None = None
+
+    @property
+    def agents(self) -> int:
+        return len(self.actions)
+
+    def counted_rewards(self) -> Floats:
+        """Those given, and the defaults applied."""
+        assert self.rewards is not None
+        if self.applied_default is None:
+            return self.rewards[~np.isnan(self.rewards)]
+        return np.nan_to_num(self.rewards, nan=self.applied_default)
+
+    def decoded(self) -> Decoded:
+        header = Header.read(self.frame)
+        state = unpack_state(self.setup, self.cited_state)
+        slot = Slot(self.setup, self.number, self.agents, state)
+        return decode(slot, header.kind, self.frame[header.size_bytes :])

@@ -1,0 +1,1 @@
+"""The decision maker as a durable HTTP service."""

@@ -1,0 +1,34 @@
+"""Putting the decision maker's service together."""
+
+from typing import Any
+
+from decision_maker.service.api import add_bandit_routes, add_round_routes
+from decision_maker.service.end import DecisionMaker
+from decision_maker.service.socket_totals import SocketTotals
+from decision_maker.warm_up import warm_up
+from protocol.tags import LinkKey
+from serving.options import Options
+from serving.server import Server
+from serving.workers import in_thread
+
+_ABOUT = "Sees contexts, learns, and sends each round's actions within a budget of bits."
+
+
+def decision_maker_server(options: Options) -> Server:
+    key = LinkKey((options.link_key or "").encode())
+    end = DecisionMaker(options.data_dir, list(options.peers), key, options.database_url)
+    warm_up()
+    end.resume()
+    server = Server("bitbandit decision maker", _ABOUT, end, options)
+    add_round_routes(server, end)
+    add_bandit_routes(server, end)
+    totals = SocketTotals(end.database)
+    if end.database.shared:
+        server.chores.append(lambda: in_thread(totals.publish, server.socket_meter.traffic()))
+
+    @server.app.get("/v1/wire", tags=["link"])
+    async def show_wire() -> dict[str, Any]:
+        """Every TCP payload byte between the services since start, counted at the socket."""
+        return await in_thread(totals.view, server.socket_meter.traffic())
+
+    return server
