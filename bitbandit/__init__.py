@@ -1,0 +1,37 @@
+"""Contextual bandits over links too thin to carry the actions."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bitbandit.client.clients import AsyncClient, Client
+    from bitbandit.decision import Decision
+    from bitbandit.local import LocalBandit
+    from protocol.errors import Conflict, Invalid, Pruned, Refusal, Unavailable, Unknown
+
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "Conflict",
+    "Decision",
+    "Invalid",
+    "LocalBandit",
+    "Pruned",
+    "Refusal",
+    "Unavailable",
+    "Unknown",
+]
+
+_HOMES = {
+    "AsyncClient": "bitbandit.client.clients",
+    "Client": "bitbandit.client.clients",
+    "Decision": "bitbandit.decision",
+    "LocalBandit": "bitbandit.local",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `import bitbandit` does not wait for Numba."""
+    if name not in __all__:
+        raise AttributeError(f"module 'bitbandit' has no attribute {name!r}")
+    return getattr(import_module(_HOMES.get(name, "protocol.errors")), name)

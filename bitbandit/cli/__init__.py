@@ -1,0 +1,1 @@
+"""The `bitbandit` command. A subcommand imports what it needs only when it runs."""

@@ -1,0 +1,178 @@
+"""Every command's arguments. Nothing heavy is imported here, so that --help is quick."""
+
+import argparse
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from protocol.limits import MAX_AGENTS
+
+Parser = argparse.ArgumentParser
+SCHEMES = ("cluster", "trellis", "perfect", "paper-cluster", "marginal", "comm")
+LEARNERS = ("pooled", "thompson", "linear")
+
+
+class _Help(argparse.HelpFormatter):
+    def _get_help_string(self, action: argparse.Action) -> str:
+        secret = action.dest.endswith("_key") or action.dest == "database_url"
+        shown = action.default not in (None, False, [], argparse.SUPPRESS) and not secret
+        return (action.help or "") + (" (default: %(default)s)" if shown else "")
+
+
+def count(text: str) -> int:
+    if (value := int(text)) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return value
+
+
+def agents(text: str) -> int:
+    if (value := count(text)) > MAX_AGENTS:
+        raise argparse.ArgumentTypeError(f"must be at most {MAX_AGENTS}")
+    return value
+
+
+def seed(text: str) -> int:
+    if (value := int(text)) < 0:
+        raise argparse.ArgumentTypeError("must not be negative")
+    return value
+
+
+def amount(text: str) -> float:
+    if not 0 <= (value := float(text)) < math.inf:
+        raise argparse.ArgumentTypeError("must be a number from 0 up")
+    return value
+
+
+def port(text: str) -> int:
+    if (value := count(text)) > 65535:
+        raise argparse.ArgumentTypeError("must be at most 65535")
+    return value
+
+
+def _from_environment(
+    parser: Parser, option: str, help: str, default: Any = None, **more: Any
+) -> None:
+    """An option that BITBANDIT_<OPTION> can also give."""
+    variable = "BITBANDIT_" + option.removeprefix("--").upper().replace("-", "_")
+    value: Any = os.environ.get(variable) or default
+    if more.get("action") == "store_true":
+        value = str(value).lower() in ("1", "true", "yes")
+    parser.add_argument(option, default=value, help=f"{help} [{variable}]", **more)
+
+
+def _server(parser: Parser, default_port: int, whose_key: str) -> None:
+    option = _from_environment
+    option(parser, "--host", "address to listen on", "127.0.0.1")
+    option(parser, "--port", "port to listen on", default_port, type=port)
+    option(parser, "--data-dir", "folder for the database", "bitbandit-data", type=Path)
+    option(parser, "--api-key", f"key that {whose_key} send as a bearer token")
+    option(parser, "--link-key", "key shared by both services, which tags frames and reports")
+    option(parser, "--allow-keyless", "listen beyond loopback with no keys", action="store_true")
+    option(
+        parser,
+        "--allowed-hosts",
+        "host names by which a keyless service is called, with commas",
+        "",
+    )
+    option(parser, "--tls-cert", "certificate chain to serve HTTPS with", type=Path)
+    option(parser, "--tls-key", "its private key file", type=Path)
+    option(parser, "--tls-ca", "certificates to trust when calling the other service", type=Path)
+    option(
+        parser,
+        "--delivery-wait",
+        "seconds to wait for the other service before a 202",
+        5.0,
+        type=amount,
+    )
+
+
+def _world(parser: Parser, agents_default: int = 100, rounds_default: int = 200) -> None:
+    _environment(parser)
+    parser.add_argument("--agents", type=agents, default=agents_default, help="agents in a round")
+    parser.add_argument("--rounds", type=count, default=rounds_default, help="rounds in a run")
+    parser.add_argument("--learner", choices=LEARNERS, default="pooled", help="how to learn")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="any other setting of the bandit, such as effort=5; may be repeated",
+    )
+
+
+def _environment(parser: Parser) -> None:
+    parser.add_argument(
+        "--env",
+        default="paper-deterministic",
+        metavar="FILE",
+        help="paper-deterministic, paper-block, or a CSV of context, weight and each action's mean",
+    )
+
+
+def _json(parser: Parser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_commands(commands: "argparse._SubParsersAction[Parser]") -> None:
+    def command(name: str, run: str, about: str) -> Parser:
+        description = about[0].upper() + about[1:] + "."
+        parser = commands.add_parser(
+            name, help=about, description=description, formatter_class=_Help
+        )
+        parser.set_defaults(run=run)
+        return parser
+
+    parser = command(
+        "decision-maker", "serve:decision_maker", "serve the end that learns and sends"
+    )
+    _server(parser, 8000, "operators")
+    _from_environment(
+        parser,
+        "--controller-url",
+        "the controller's URL, or NAME=URL for each of several, with commas or repeated",
+        "http://127.0.0.1:8001",
+        action=_Joined,
+    )
+    _from_environment(parser, "--link", "how frames travel", "http", choices=("http", "websocket"))
+    _from_environment(parser, "--database-url", "a PostgreSQL URL, in place of SQLite")
+
+    parser = command("controller", "serve:controller", "serve the end that decodes and acts")
+    _server(parser, 8001, "agents")
+    _from_environment(parser, "--decision-maker-url", "where reports go", "http://127.0.0.1:8000")
+
+    parser = command("demo", "demo:demo", "start both services, drive them, and show the bytes")
+    _world(parser, 1000, 100)
+    parser.add_argument("--bits", type=amount, default=2.0, help="bits per agent")
+    parser.add_argument("--seed", type=seed, default=1, help="keys all randomness")
+    _from_environment(parser, "--decision-maker-url", "drive a running decision maker")
+    _from_environment(parser, "--controller-url", "and its controller")
+    _from_environment(parser, "--api-key", "that decision maker's key")
+    _from_environment(parser, "--agent-key", "that controller's key")
+    parser.add_argument(
+        "--link", choices=("http", "websocket"), default="http", help="how frames travel"
+    )
+    parser.add_argument("--link-kbps", type=amount, help="slow the link to this many kbit/s")
+    parser.add_argument(
+        "--drop",
+        type=amount,
+        default=0.0,
+        help="lose this share of frames, under external delivery",
+    )
+
+    parser = command("simulate", "simulate:simulate", "run one scheme in one process")
+    _world(parser)
+    parser.add_argument("--scheme", choices=SCHEMES, default="cluster", help="how to encode")
+    parser.add_argument("--bits", type=amount, default=2.0, help="bits per agent")
+    parser.add_argument("--seed", type=seed, default=1, help="keys all randomness")
+    _json(parser)
+
+
+class _Joined(argparse.Action):
+    """Repeats of the option add to one comma-separated value, which replaces the default."""
+
+    def __call__(
+        self, parser: Parser, namespace: argparse.Namespace, values: Any, option: str | None = None
+    ) -> None:
+        earlier = getattr(namespace, self.dest)
+        setattr(namespace, self.dest, values if earlier is self.default else f"{earlier},{values}")

@@ -1,0 +1,163 @@
+"""`bitbandit demo`: both services learning over REST, and what the link carried."""
+
+import secrets
+import signal
+import sys
+import tempfile
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from rich.progress import Progress
+
+from bitbandit.cli.terminal import extra_settings, print_table, progress_bar
+from bitbandit.client.calls import Json
+from bitbandit.client.clients import Client
+from bitbandit.processes import both_services, free_ports
+from bitbandit.relay import Relay
+from bitbandit.simulation.environment import Environment, load_environment
+from protocol.arrays import Integers
+from protocol.errors import Invalid
+from protocol.settings import Settings
+
+_SCHEMES = ("cluster",)
+
+
+@dataclass(frozen=True)
+class _Result:
+    """`rewards` and `regrets` are means per agent, for each round that reached the controller."""
+
+    name: str
+    rewards: list[float]
+    regrets: list[float]
+    seconds: float
+    wire: Json
+    socket_bytes: tuple[int, int]
+
+
+def demo(arguments: Namespace) -> None:
+    world = load_environment(arguments.env)
+    settings = {"actions": world.actions, "bits_per_agent": arguments.bits, "seed": arguments.seed}
+    settings |= extra_settings(arguments) | ({"delivery": "external"} if arguments.drop else {})
+    Settings.checked(settings)
+    if arguments.drop >= 1:
+        raise Invalid("--drop is a share of frames, and must be under 1")
+    # Leave by the same road as Ctrl-C, so that the services are stopped.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    with progress_bar() as progress, _client(arguments, progress) as client:
+        results = [
+            _drive(client, world, settings | {"scheme": scheme}, arguments, progress)
+            for scheme in _SCHEMES
+        ]
+    _report(world, results, arguments)
+
+
+@contextmanager
+def _client(arguments: Namespace, progress: Progress) -> Iterator[Client]:
+    urls = (arguments.decision_maker_url, arguments.controller_url)
+    if any(urls):
+        if not all(urls) or arguments.link_kbps or arguments.link != "http":
+            raise Invalid("to drive running services give both URLs, and no --link or --link-kbps")
+        keys = {"api_key": arguments.api_key, "agent_key": arguments.agent_key}
+        with Client(*urls, **keys) as client:
+            yield client
+        return
+    task = progress.add_task("starting both services (the first time compiles)", total=None)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bitbandit-demo-")))
+        ports, link_ports = free_ports(2), None
+        if arguments.link_kbps:
+            relays = [
+                stack.enter_context(Relay(port, 1000 * arguments.link_kbps)) for port in ports
+            ]
+            link_ports = [relay.port for relay in relays]
+        services = both_services(folder, ports, link_ports, [f"--link={arguments.link}"])
+        decision_maker, controller = stack.enter_context(services)
+        progress.remove_task(task)
+        yield stack.enter_context(Client(decision_maker.url, controller.url, patience_seconds=600))
+
+
+def _socket_bytes(client: Client) -> Integers:
+    wire = client.wire()
+    return np.array([wire["socket_bytes_to_controller"], wire["socket_bytes_from_controller"]])
+
+
+def _drive(
+    client: Client, world: Environment, settings: Json, arguments: Namespace, progress: Progress
+) -> _Result:
+    before, started = _socket_bytes(client), time.perf_counter()
+    name = f"demo-{settings['scheme']}-{secrets.token_hex(2)}"
+    bandit = client.create(name, **settings)
+    random, names = np.random.default_rng(arguments.seed), np.array(world.contexts, object)
+    rewards, regrets = [], []
+    for _ in progress.track(range(arguments.rounds), description=settings["scheme"]):
+        contexts = world.draw_contexts(random, arguments.agents)
+        reply = client.run(bandit.calls.play(names[contexts].tolist(), None))
+        if random.random() < arguments.drop:
+            continue
+        if arguments.drop and arguments.link_kbps:
+            time.sleep(8 * reply["frame_bytes"] / (1000 * arguments.link_kbps))
+        decision = client.run(bandit.calls.fetch(reply))
+        earned = world.draw_rewards(random, contexts, decision.action_indices)
+        bandit.reward(decision.round, earned)
+        rewards.append(float(earned.mean()))
+        regrets.append(float(world.gaps[contexts, decision.action_indices].mean()))
+    if not rewards:
+        raise Invalid("every frame was dropped; use more --rounds or a lower --drop")
+    sent, received = (_socket_bytes(client) - before).tolist()
+    return _Result(
+        name, rewards, regrets, time.perf_counter() - started, bandit.wire(), (sent, received)
+    )
+
+
+def _report(world: Environment, results: list[_Result], arguments: Namespace) -> None:
+    agents = arguments.agents * arguments.rounds
+
+    def row(label: str, value: Callable[[_Result], str]) -> list[str]:
+        return [label, *map(value, results)]
+
+    def size(label: str, value: Callable[[_Result], int]) -> list[str]:
+        return row(label, lambda result: f"{value(result):,} ({8 * value(result) / agents:.2f})")
+
+    def layer(label: str, key: str) -> list[str]:
+        return size(label, lambda result: result.wire["to_controller"][key])
+
+    def tenth(result: _Result) -> int:
+        return max(1, len(result.rewards) // 10)
+
+    print(
+        f"{world.name}: {len(world.contexts)} contexts, {len(world.actions)} actions; "
+        f"{arguments.rounds} rounds of {arguments.agents:,} agents at {arguments.bits:g} bits.\n"
+        f"Mean reward is {world.frequencies @ world.means.mean(axis=1):.3f} for random actions "
+        f"and {world.frequencies @ world.means.max(axis=1):.3f} for the best."
+    )
+    learning = [
+        row("mean reward, first tenth", lambda r: f"{np.mean(r.rewards[: tenth(r)]):.3f}"),
+        row("mean reward, last tenth", lambda r: f"{np.mean(r.rewards[-tenth(r) :]):.3f}"),
+        row("regret", lambda r: f"{sum(r.regrets) * arguments.agents:,.0f}"),
+        row("rounds served", lambda r: f"{len(r.rewards)} of {arguments.rounds}"),
+        row("rounds per second", lambda r: f"{arguments.rounds / r.seconds:.1f}"),
+    ]
+    print_table(["Learning", *_SCHEMES], learning)
+    sizes = [
+        size("budget", lambda r: r.wire["budget_bytes"]),
+        layer("  indices", "indices"),
+        layer("  codebook", "codebook"),
+        layer("  headers", "header"),
+        layer("  set-up", "setup"),
+        layer("  resent", "resent"),
+        layer("frames, all in", "total"),
+        size("the same as raw actions", lambda r: r.wire["as_raw_actions"]["bytes"]),
+        size("the same as JSON", lambda r: r.wire["as_json"]["bytes"]),
+        size("reward reports", lambda r: r.wire["from_controller"]["total"]),
+    ]
+    if not arguments.drop:
+        sizes.append(size("at the socket, to the controller", lambda r: r.socket_bytes[0]))
+        sizes.append(size("at the socket, back", lambda r: r.socket_bytes[1]))
+    print_table(["Bytes (bits per agent)", *_SCHEMES], sizes)
+    if arguments.decision_maker_url:
+        print("The bandits stay on the decision maker:", ", ".join(each.name for each in results))

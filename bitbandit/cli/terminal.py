@@ -1,0 +1,49 @@
+"""Tables and progress bars. Users' names are printed as text, never read as markup."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+from protocol.errors import Invalid
+
+
+def progress_bar() -> Progress:
+    """On standard error, so that what a command prints can be piped."""
+    console = Console(stderr=True)
+    return Progress(console=console, transient=console.is_terminal, redirect_stdout=False)
+
+
+def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for place, title in enumerate(titles):
+        table.add_column(title, justify="right" if place else "left")
+    for row in rows:
+        table.add_row(*map(str, row))
+    Console(
+        markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200
+    ).print(table)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def extra_settings(arguments: Namespace) -> dict[str, Any]:
+    """`--learner` and each `--set NAME=VALUE`. A value is JSON if it can be, and else text."""
+    settings = {"learner": arguments.learner}
+    for entry in arguments.set:
+        name, equals, text = entry.partition("=")
+        if not equals or name in ("actions", "scheme", "bits_per_agent", "seed", "name", "clock"):
+            raise Invalid(f"--set takes NAME=VALUE for a setting with no option, not {entry!r}")
+        try:
+            settings[name] = json.loads(text)
+        except ValueError:
+            settings[name] = text
+    return settings

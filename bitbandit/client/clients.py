@@ -1,0 +1,200 @@
+"""`Client` and `AsyncClient`: the verbs of `LocalBandit`, against the two services."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import httpx
+
+from bitbandit.client.calls import BanditCalls, Call, Json, Result, Service
+from bitbandit.decision import Decision
+from protocol.arrays import Integers
+from protocol.rewards import RewardList
+
+
+class _Services:
+    def __init__(
+        self,
+        decision_maker_url: str = "http://127.0.0.1:8000",
+        controller_url: str | None = "http://127.0.0.1:8001",
+        *,
+        api_key: str | None = None,
+        agent_key: str | None = None,
+        controller: str | None = None,
+        timeout_seconds: float = 120,
+        patience_seconds: float = 15,
+        verify: ssl.SSLContext | bool = True,
+    ) -> None:
+        """`api_key` is the decision maker's, and `agent_key` the controller's.
+
+        `controller` is that controller's name, if the decision maker has several. A call that
+        fails in passing is repeated, safely, for about `patience_seconds`. A refusal raises
+        `bitbandit.Refusal`, or a subclass, with the server's reason.
+        """
+        self.decision_maker = Service(decision_maker_url, api_key, patience_seconds)
+        self._controller = controller_url and Service(controller_url, agent_key, patience_seconds)
+        self._controller_name = controller
+        self._timeout = httpx.Timeout(timeout_seconds).as_dict()
+        self._verify = verify
+
+    def calls(self, name: str) -> BanditCalls:
+        return BanditCalls(
+            self.decision_maker, self._controller or None, self._controller_name, name
+        )
+
+
+class Client(_Services):
+    @cached_property
+    def http(self) -> httpx.Client:
+        return httpx.Client(verify=self._verify)
+
+    def run(self, call: Call[Result]) -> Result:
+        answer: httpx.Response | httpx.TransportError | None = None
+        while True:
+            try:
+                step = call.send(answer)
+            except StopIteration as stop:
+                result: Result = stop.value
+                return result
+            if isinstance(step, httpx.Request):
+                step.extensions["timeout"] = self._timeout
+                try:
+                    answer = self.http.send(step)
+                except httpx.TransportError as error:
+                    answer = error
+            else:
+                time.sleep(step)
+
+    def bandit(self, name: str) -> "RemoteBandit":
+        return RemoteBandit(self, self.calls(name))
+
+    def create(self, name: str, **settings: Any) -> "RemoteBandit":
+        """Takes the keywords of `LocalBandit`."""
+        self.run(self.calls(name).create(settings))
+        return self.bandit(name)
+
+    def bandits(self) -> list[Json]:
+        return list(self.run(self.decision_maker.json("GET", "/v1/bandits")))
+
+    def wire(self) -> Json:
+        """Bytes between the two services, counted at the socket."""
+        return dict(self.run(self.decision_maker.json("GET", "/v1/wire")))
+
+    def close(self) -> None:
+        self.http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class RemoteBandit:
+    def __init__(self, client: Client, calls: BanditCalls) -> None:
+        self._run, self.calls = client.run, calls
+
+    def decide(
+        self, contexts: Sequence[Any] | Integers, *, idempotency_key: str | None = None
+    ) -> Decision:
+        """Play a round, and fetch its actions from the controller."""
+        return self._run(self.calls.decide(contexts, idempotency_key))
+
+    def reward(self, round: int, rewards: RewardList, agents: Sequence[int] | None = None) -> bool:
+        """True if the decision maker has the rewards, False if the controller stored them."""
+        return self._run(self.calls.reward(round, rewards, agents))
+
+    def configure(self, **changes: Any) -> None:
+        self._run(self.calls.configure(changes))
+
+    def info(self) -> Json:
+        return self._run(self.calls.get())
+
+    def policy(self, offset: int = 0, limit: int = 100) -> Json:
+        return self._run(self.calls.get("/policy", offset=offset, limit=limit))
+
+    def wire(self) -> Json:
+        return self._run(self.calls.get("/wire"))
+
+    def delete(self) -> None:
+        self._run(self.calls.delete())
+
+
+class AsyncClient(_Services):
+    """As `Client`, with each call awaited."""
+
+    @cached_property
+    def http(self) -> httpx.AsyncClient:
+        return httpx.AsyncClient(verify=self._verify)
+
+    async def run(self, call: Call[Result]) -> Result:
+        answer: httpx.Response | httpx.TransportError | None = None
+        while True:
+            try:
+                step = call.send(answer)
+            except StopIteration as stop:
+                result: Result = stop.value
+                return result
+            if isinstance(step, httpx.Request):
+                step.extensions["timeout"] = self._timeout
+                try:
+                    answer = await self.http.send(step)
+                except httpx.TransportError as error:
+                    answer = error
+            else:
+                await asyncio.sleep(step)
+
+    def bandit(self, name: str) -> "AsyncRemoteBandit":
+        return AsyncRemoteBandit(self, self.calls(name))
+
+    async def create(self, name: str, **settings: Any) -> "AsyncRemoteBandit":
+        await self.run(self.calls(name).create(settings))
+        return self.bandit(name)
+
+    async def bandits(self) -> list[Json]:
+        return list(await self.run(self.decision_maker.json("GET", "/v1/bandits")))
+
+    async def wire(self) -> Json:
+        return dict(await self.run(self.decision_maker.json("GET", "/v1/wire")))
+
+    async def close(self) -> None:
+        await self.http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class AsyncRemoteBandit:
+    def __init__(self, client: AsyncClient, calls: BanditCalls) -> None:
+        self._run, self.calls = client.run, calls
+
+    async def decide(
+        self, contexts: Sequence[Any] | Integers, *, idempotency_key: str | None = None
+    ) -> Decision:
+        return await self._run(self.calls.decide(contexts, idempotency_key))
+
+    async def reward(
+        self, round: int, rewards: RewardList, agents: Sequence[int] | None = None
+    ) -> bool:
+        return await self._run(self.calls.reward(round, rewards, agents))
+
+    async def configure(self, **changes: Any) -> None:
+        await self._run(self.calls.configure(changes))
+
+    async def info(self) -> Json:
+        return await self._run(self.calls.get())
+
+    async def policy(self, offset: int = 0, limit: int = 100) -> Json:
+        return await self._run(self.calls.get("/policy", offset=offset, limit=limit))
+
+    async def wire(self) -> Json:
+        return await self._run(self.calls.get("/wire"))
+
+    async def delete(self) -> None:
+        await self._run(self.calls.delete())

@@ -1,0 +1,135 @@
+"""Both ends in one process, passing the same bytes as the two services."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bitbandit.decision import Decision
+from controller.receiver import Receiver, ServedRound
+from decision_maker.bandit import Bandit
+from decision_maker.channel import DEFAULT_CONTROLLER
+from decision_maker.contexts import ContextList, Contexts
+from decision_maker.meter import Meter
+from decision_maker.rounds import Round
+from decision_maker.setups import with_seed
+from protocol.budget import budget_bytes
+from protocol.control import Setup, SetupFrame, StateFrame, read_control
+from protocol.decoding import unpack_state
+from protocol.errors import Pruned, Unknown
+from protocol.frames import Header
+from protocol.payload import State
+from protocol.reports import Report
+from protocol.rewards import RewardList, reward_array
+from protocol.settings import Settings
+
+# Rounds are held in memory, so fewer are kept than a service keeps on disk.
+_KEEP_ROUNDS = 100
+
+
+class LocalBandit:
+    """Takes a bandit's settings as keywords. `clock` gives seconds, for the wait on late rewards.
+
+    Not safe to share between threads.
+    """
+
+    def __init__(self, *, clock: Callable[[], float] = time.monotonic, **settings: Any) -> None:
+        checked = with_seed(Settings.checked({"keep_rounds": _KEEP_ROUNDS, **settings}))
+        self._clock = clock
+        self.decision_maker = Bandit("local", 0, checked)
+        self._controller = Receiver([])
+        self._states: dict[int, State] = {}
+        self._rounds: dict[int, tuple[Round, ServedRound]] = {}
+        self._waiting: deque[Round] = deque()
+        self._oldest_kept = 1
+        self._set_up(self.decision_maker.open_channel(DEFAULT_CONTROLLER, token=0))
+
+    @property
+    def settings(self) -> Settings:
+        return self.decision_maker.settings
+
+    @property
+    def meter(self) -> Meter:
+        """Bytes so far, by layer."""
+        return self.decision_maker.channels[DEFAULT_CONTROLLER].meter
+
+    @property
+    def rounds(self) -> int:
+        return self.decision_maker.rounds
+
+    @property
+    def rewards_counted(self) -> int:
+        self._settle_due(self._clock())
+        return self.decision_maker.ledger.rewards_counted
+
+    @property
+    def reward_sum(self) -> float:
+        self._settle_due(self._clock())
+        return self.decision_maker.ledger.reward_sum
+
+    def decide(self, contexts: ContextList) -> Decision:
+        """Play a round: one context for each agent, as names, an integer array or objects."""
+        bandit, now = self.decision_maker, self._clock()
+        checked = Contexts.checked(contexts, bandit.learner.takes_numbers)
+        self._settle_due(now)
+        record = bandit.decide(checked, DEFAULT_CONTROLLER, now)
+        if record.codebook_frame:
+            codebook = read_control(record.codebook_frame)
+            assert isinstance(codebook, StateFrame)
+            self._states[codebook.number] = unpack_state(record.setup, codebook.packed_state)
+        header = Header.read(record.frame)
+        served, state = self._controller.receive(
+            header, record.frame, lambda _, number: self._states.get(number)
+        )
+        self._keep(record, served, state)
+        # Returning the actions is fetching them, so the wait for rewards starts now.
+        record.due_at = now + self.settings.reward_wait_seconds
+        self._waiting.append(record)
+        return Decision(
+            record.number,
+            served.actions.astype(np.int64),
+            served.setup.actions,
+            record.frame,
+            budget_bytes(record.agents, served.setup.bits_per_agent),
+            len(record.frame) - header.size_bytes,
+        )
+
+    def reward(self, round: int, rewards: RewardList, agents: Sequence[int] | None = None) -> None:
+        """Give a round's rewards: one for each agent (None for none yet), or for `agents` only."""
+        if round not in self._rounds:
+            if 1 <= round <= self.rounds:
+                raise Pruned(f"round {round} is older than keep_rounds, and was pruned")
+            raise Unknown(f"round {round} has not been played")
+        record, served = self._rounds[round]
+        for data in served.report(reward_array(rewards, agents, record.agents)):
+            self.meter.count_report(len(data))
+            reported = Report.read(data).rewards(record.setup.token, record.agents)
+            self.decision_maker.reward(record, reported, self._clock())
+
+    def configure(self, **changes: Any) -> None:
+        """Replace settings, keeping what was learned."""
+        for setup in self.decision_maker.configure(changes).values():
+            self._set_up(setup)
+
+    def _set_up(self, setup: Setup) -> None:
+        frame = setup.pack(self.rounds)
+        self.meter.setup_bytes += len(frame)
+        received = read_control(frame)
+        assert isinstance(received, SetupFrame)
+        self._controller.setups = [received.setup]
+
+    def _keep(self, record: Round, served: ServedRound, state: State) -> None:
+        self._rounds[record.number], self._states[record.number] = (record, served), state
+        cited = self.decision_maker.channels[DEFAULT_CONTROLLER].state_number
+        while self._oldest_kept <= record.number - self.settings.keep_rounds:
+            if not self._rounds[self._oldest_kept][0].settled or self._oldest_kept == cited:
+                break
+            del self._rounds[self._oldest_kept], self._states[self._oldest_kept]
+            self._oldest_kept += 1
+
+    def _settle_due(self, now: float) -> None:
+        while self._waiting and (self._waiting[0].due_at or now) <= now:
+            if not (record := self._waiting.popleft()).settled:
+                self.decision_maker.settle(record)

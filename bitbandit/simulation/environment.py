@@ -1,0 +1,73 @@
+"""A world with known means, which keeps the regret out of the learner's sight."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from bitbandit.files import cells
+from bitbandit.files.tables import read_table
+from protocol.arrays import Floats, Integers
+from protocol.errors import Invalid
+
+BUILT_IN = {
+    path.stem: path for path in sorted((Path(__file__).parent / "environments").glob("*.csv"))
+}
+
+
+@dataclass(frozen=True)
+class Environment:
+    """`means` is context by action: the chance of a reward of 1."""
+
+    name: str
+    contexts: list[str]
+    actions: list[str]
+    frequencies: Floats
+    means: Floats
+
+    @classmethod
+    def of_means(cls, name: str, means: Floats, weights: Floats | None = None) -> "Environment":
+        weights = np.ones(len(means)) if weights is None else weights
+        contexts = [f"s{row}" for row in range(len(means))]
+        actions = [f"a{column}" for column in range(means.shape[1])]
+        return cls(name, contexts, actions, weights / weights.sum(), means)
+
+    @cached_property
+    def gaps(self) -> Floats:
+        gaps: Floats = self.means.max(axis=1, keepdims=True) - self.means
+        return gaps
+
+    def draw_contexts(self, random: np.random.Generator, agents: int) -> Integers:
+        return random.choice(len(self.contexts), agents, p=self.frequencies)
+
+    def draw_rewards(
+        self, random: np.random.Generator, contexts: Integers, actions: Integers
+    ) -> Floats:
+        return (random.random(len(contexts)) < self.means[contexts, actions]).astype(np.float64)
+
+
+def load_environment(source: str) -> Environment:
+    """A built-in name, or a table with `context`, `weight`, and each action's mean reward."""
+    path = BUILT_IN.get(source, Path(source))
+    if not path.exists():
+        raise Invalid(f"{source} is neither a file nor one of {', '.join(BUILT_IN)}")
+    table = read_table(path, ["context", "weight"])
+    context, weight = table.title("context"), table.title("weight")
+    actions = [title for title in table.titles if title not in (context, weight)]
+    if not actions:
+        raise table.fault("it needs a column for each action after context and weight")
+    for place, title in enumerate(table.titles, 1):
+        if not title or table.titles.count(title) > 1:
+            raise table.fault(f"column {place} needs a name of its own, and has {title!r}")
+    names, of_row = cells.names(table, context)
+    table.refuse_rows(~of_row.is_first_distinct(), context, "which an earlier row has too")
+    weights, *columns = cells.numbers(table, [weight, *actions])
+    table.refuse_rows(weights < 0, weight, "but a weight cannot be negative")
+    for title, column in zip(actions, columns, strict=True):
+        table.refuse_rows(~column.is_between(0, 1), title, "but a mean reward is from 0 to 1")
+    if not (weights > 0).any():
+        raise table.fault("every weight is zero")
+    shares = weights.to_numpy() / weights.to_numpy().max()
+    means = np.column_stack([column.to_numpy() for column in columns])
+    return Environment(path.name.split(".")[0], names, actions, shares / shares.sum(), means)
