@@ -19,6 +19,8 @@ from protocol.prefix_codes import huffman_lengths
 _SPARSE_FROM_SHARE = 0.6
 # Actions within this many standard errors of a cluster's best one share the cluster with it.
 TIE_ERRORS = 0.5
+# Another cluster's leader does so only if next to nothing tells the two apart.
+LEADER_TIE_ERRORS = 0.02
 _PRICE_STEPS = 3
 
 
@@ -119,13 +121,11 @@ def _codebook(
     scores = sample.scores
     contexts = scores.context_of_group.take(sample.groups)
     clusters = np.minimum(leaders.searchsorted(actions), len(leaders) - 1).astype(np.int32)
-    ties = _ties(scores.centre, scores.spread, contexts, clusters.take(labels), leaders)
-    if safe_actions is not None:
-        ties[:] = False
-    centroids = tuple(
-        Centroid(tuple(sorted([leader, *row.nonzero()[0].tolist()])))
-        for leader, row in zip(leaders.tolist(), ties, strict=True)
-    )
+    if safe_actions is None:
+        ties = _ties(scores.centre, scores.spread, contexts, clusters.take(labels), leaders)
+        centroids = tuple(Centroid(tuple(row.nonzero()[0].tolist())) for row in ties)
+    else:
+        centroids = tuple(Centroid((leader,)) for leader in leaders.tolist())
     place = min(int(leaders.searchsorted(default)), len(leaders) - 1)
     weights = members[leaders].tolist()
     short_of_bits = sample.bits < sample.agents
@@ -219,7 +219,7 @@ def _fit(
 def _ties(
     centre: Floats, spread: Floats, contexts: Integers, labels: Integers, leaders: Integers
 ) -> Flags:
-    """Cluster by action: actions that lead no cluster and may be as good as this one's leader.
+    """Cluster by action: the cluster's leader, and the actions that may be as good.
 
     Sharing a cluster lets them all be tried in one round, where leaders would take turns.
     """
@@ -241,9 +241,10 @@ def _ties(
                 variance += (count * spread[context, leader]) ** 2
                 for action in range(width):
                     totals[action] += count * centre[context, action]
-        least = totals[leader] - TIE_ERRORS * np.sqrt(variance)
+        error = np.sqrt(variance)
         for action in range(width):
-            ties[cluster, action] = totals[action] > least
+            ties[cluster, action] = totals[action] > totals[leader] - TIE_ERRORS * error
         for other in leaders:
-            ties[cluster, other] = False
+            ties[cluster, other] = abs(totals[other] - totals[leader]) < LEADER_TIE_ERRORS * error
+        ties[cluster, leader] = True
     return ties

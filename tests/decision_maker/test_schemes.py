@@ -1,0 +1,135 @@
+"""What every scheme must do, with both ends joined in memory."""
+
+import math
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bitbandit import LocalBandit
+from controller.receiver import Receiver
+from decision_maker.bandit import Bandit
+from decision_maker.coding.schemes import ENCODERS
+from decision_maker.contexts import Contexts
+from decision_maker.learning.learners import LEARNERS
+from protocol.budget import budget_bytes
+from protocol.control import read_control
+from protocol.decoding import unpack_state
+from protocol.errors import Refusal
+from protocol.frames import Header
+from protocol.settings import Settings
+from tests.data import play, share_best
+
+SIZES = st.lists(st.integers(1, 5) | st.integers(1, 700), min_size=1, max_size=4)
+BITS = st.sampled_from([0.01, 0.05, 0.25, 1, 1.1, 2, 2.5, 3.5, 9]) | st.floats(0.001, 8)
+THRIFTY = [scheme for scheme in ("cluster", "trellis") if scheme in ENCODERS]
+
+
+@pytest.mark.parametrize("scheme", ENCODERS)
+@settings(max_examples=60)
+@given(
+    SIZES,
+    st.integers(1, 4) | st.integers(1, 70),
+    st.integers(1, 30),
+    BITS,
+    st.sampled_from(list(LEARNERS)),
+    st.integers(0, 2**63 - 1),
+)
+def test_budget_agreement_and_truncation(scheme, sizes, actions, contexts, bits, learner, seed):
+    if scheme == "perfect":
+        bits += math.ceil(math.log2(actions))
+    chosen = Settings(
+        actions=list(range(actions)), bits_per_agent=bits, scheme=scheme, learner=learner, seed=seed
+    )
+    bandit = Bandit("b", 5, chosen)
+    setup = read_control(bandit.open_channel("default", 1).pack(0)).setup
+    receiver, states = Receiver([setup]), {}
+    random = np.random.default_rng(seed)
+    means = random.random((contexts, actions)) ** 3
+
+    def receive(frame):
+        return receiver.receive(Header.read(frame), frame, lambda _, number: states.get(number))
+
+    for agents in sizes * 4:
+        drawn = random.integers(contexts, size=agents)
+        record = bandit.decide(Contexts.checked(drawn), "default", 0)
+        if record.codebook_frame:
+            states[record.number] = unpack_state(
+                setup, read_control(record.codebook_frame).packed_state
+            )
+        charged = math.ceil(bits) if scheme == "paper-cluster" else bits
+        assert len(record.frame) - Header.read(record.frame).size_bytes <= budget_bytes(
+            agents, charged
+        )
+        for length in {0, 3, len(record.frame) // 2, len(record.frame) - 1}:
+            with pytest.raises(Refusal):
+                receive(record.frame[:length])
+        served, state = receive(record.frame)
+        states[record.number] = unpack_state(setup, state.packed)
+        assert served.actions.tolist() == record.actions.tolist()
+        bandit.reward(record, (random.random(agents) < means[drawn, record.actions]) * 1.0, 0)
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("scheme", THRIFTY)
+@pytest.mark.parametrize("agents", [1, 2, 3, 4])
+def test_tiny_rounds_learn(scheme, learner, agents):
+    means = np.eye(8)[[2, 5]]
+    for seed in range(3):
+        bandit = LocalBandit(
+            actions=list(range(8)), bits_per_agent=1, scheme=scheme, learner=learner, seed=seed
+        )
+        assert share_best(means, play(bandit, means, agents, 300, seed)[-50:]) > 0.85
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("scheme", THRIFTY)
+@pytest.mark.parametrize("bits", [2, 1, 0.1])
+def test_a_new_bandit_plays_all_actions_about_equally(scheme, learner, bits):
+    for seed in range(5):
+        bandit = LocalBandit(
+            actions=list("abcd"), bits_per_agent=bits, scheme=scheme, learner=learner, seed=seed
+        )
+        counts = np.bincount(bandit.decide(["x"] * 4000).action_indices)
+        assert counts == pytest.approx([1000] * 4, rel=0.1)
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("scheme", ENCODERS)
+def test_an_even_policy_splits_afresh_each_round(scheme, learner):
+    bandit = LocalBandit(
+        actions=["a", "b"], bits_per_agent=1, scheme=scheme, learner=learner, seed=3
+    )
+    first, second = (bandit.decide(["x"] * 1000).action_indices for _ in range(2))
+    assert [first.sum(), second.sum(), (first != second).sum()] == pytest.approx([500] * 3, abs=60)
+
+
+def test_a_codebook_change_may_span_rounds():
+    means = np.eye(300)[[277]]
+    bandit = LocalBandit(actions=list(range(300)), bits_per_agent=0.05, learner="thompson", seed=1)
+    played = play(bandit, means, 100, 150)
+    assert {each.payload_bytes for _, each in played} <= {0, 1}
+    assert bandit.meter.charged_codebook_bits > 8
+    assert share_best(means, played[-20:]) > 0.95
+
+
+def test_frames_do_not_depend_on_the_process():
+    program = (
+        "from bitbandit import LocalBandit\n"
+        "b = LocalBandit(actions=list('abcdef'), bits_per_agent=1, seed=1, learner='thompson')\n"
+        "for _ in range(9):\n"
+        "    d = b.decide(list('the quick brown fox')); print(d.frame.hex())\n"
+        "    b.reward(d.round, [a < 'c' for a in d.actions])\n"
+    )
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": n}
+        )
+        for n in ("1", "2")
+    )
+    assert first == second
+    assert len(set(first.split())) == 9
