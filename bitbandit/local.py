@@ -13,12 +13,11 @@ from decision_maker.bandit import Bandit
 from decision_maker.channel import DEFAULT_CONTROLLER
 from decision_maker.contexts import ContextList, Contexts
 from decision_maker.meter import Meter
-from decision_maker.rounds import Round
+from decision_maker.rounds import Round, missing_round
 from decision_maker.setups import with_seed
 from protocol.budget import budget_bytes
 from protocol.control import Setup, SetupFrame, StateFrame, read_control
 from protocol.decoding import unpack_state
-from protocol.errors import Pruned, Unknown
 from protocol.frames import Header
 from protocol.payload import State
 from protocol.reports import Report
@@ -98,15 +97,17 @@ class LocalBandit:
 
     def reward(self, round: int, rewards: RewardList, agents: Sequence[int] | None = None) -> None:
         """Give a round's rewards: one for each agent (None for none yet), or for `agents` only."""
-        if round not in self._rounds:
-            if 1 <= round <= self.rounds:
-                raise Pruned(f"round {round} is older than keep_rounds, and was pruned")
-            raise Unknown(f"round {round} has not been played")
-        record, served = self._rounds[round]
+        record, served = self.record(round), self._rounds[round][1]
         for data in served.report(reward_array(rewards, agents, record.agents)):
             self.meter.count_report(len(data))
             reported = Report.read(data).rewards(record.setup.token, record.agents)
             self.decision_maker.reward(record, reported, self._clock())
+
+    def record(self, round: int) -> Round:
+        """The decision maker's record of a round."""
+        if round not in self._rounds:
+            raise missing_round(round, self.rounds)
+        return self._rounds[round][0]
 
     def configure(self, **changes: Any) -> None:
         """Replace settings, keeping what was learned."""

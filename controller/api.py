@@ -17,7 +17,6 @@ from serving.bodies import REWARDS_BODY, Body, documented, json_reply
 from serving.options import Options
 from serving.paths import BanditName, RoundNumber
 from serving.server import Server
-from serving.workers import in_thread
 
 _ABOUT = "Decodes frames, hands out actions, and reports rewards. It never sees a context."
 _ROUND = "/v1/bandits/{name}/rounds/{number}"
@@ -29,7 +28,7 @@ RoundOrLatest = Annotated[
 def controller_server(options: Options) -> Server:
     end = Controller(options.data_dir, LinkKey((options.link_key or "").encode()))
     server = Server("bitbandit controller", _ABOUT, end, options)
-    app = server.app
+    app, run = server.app, server.workers.run
 
     @app.get(_ROUND, tags=["rounds"], response_model=ActionsReply)
     async def fetch_actions(name: BanditName, number: RoundOrLatest, request: Request) -> Response:
@@ -51,7 +50,7 @@ def controller_server(options: Options) -> Server:
             names = np.array(served.setup.actions, object).take(served.actions).tolist()
             return json_reply({"round": served.number, "actions": names})
 
-        return await in_thread(reply)
+        return await run(reply, ("fetch", name))
 
     @app.post(
         _ROUND + "/rewards",
@@ -63,22 +62,26 @@ def controller_server(options: Options) -> Server:
     async def give_rewards(name: BanditName, number: RoundNumber, request: Request) -> Response:
         """A repeat changes nothing. Another value for the same agent is refused with 409."""
         body = await Body.of(request)
-        lane, entry_id = await in_thread(
-            lambda: end.reward(name, number, *body.rewards(), time.time())
+        lane, entry_id = await run(
+            lambda: end.reward(name, number, *body.rewards(), time.time()),
+            ("reward", name),
+            len(body.data),
         )
         delivered = lane.peer in server.links and (
             entry_id is None or await server.courier.deliver(lane, entry_id)
         )
+        if not delivered:
+            await run(end.database.sync)
         return json_reply({"round": number, "delivered": delivered}, 200 if delivered else 202)
 
     @app.get(_ROUND + "/choices", tags=["rounds"])
     async def list_choices(name: BanditName, number: RoundNumber) -> list[str]:
         """The actions that were live in a round. A binary reply gives positions in this list."""
-        return list((await in_thread(end.fetch, name, number, time.time())).setup.actions)
+        return list((await run(lambda: end.fetch(name, number, time.time()))).setup.actions)
 
     @app.get("/v1/bandits/{name}", tags=["rounds"])
     async def show_bandit(name: BanditName) -> dict[str, Any]:
-        return await in_thread(end.describe, name)
+        return await run(lambda: end.describe(name))
 
     @app.post(
         "/v1/frames",
@@ -88,7 +91,7 @@ def controller_server(options: Options) -> Server:
     )
     async def take_frame(request: Request) -> None:
         """One frame, carried here by any means. An exact repeat is accepted and changes nothing."""
-        await in_thread(end.receive, (await Body.of(request)).data, time.time())
+        await server.receive((await Body.of(request)).data)
 
     @app.get("/v1/bandits/{name}/reports", tags=["link"])
     async def collect_reports(
@@ -98,7 +101,7 @@ def controller_server(options: Options) -> Server:
 
         They stay here until they are deleted, so a lost one can be carried again.
         """
-        reports = await in_thread(end.reports, name, limit)
+        reports = await run(lambda: end.reports(name, limit))
         return {
             "reports": [{"id": id_, "report": b64encode(data).decode()} for id_, data in reports]
         }
@@ -108,6 +111,6 @@ def controller_server(options: Options) -> Server:
         name: BanditName, through: Annotated[int, Query(ge=0, le=MAX_ROUND, examples=[1])]
     ) -> None:
         """Forget the reports up to the id `through`, once they have been carried."""
-        await in_thread(end.drop_reports, name, through)
+        await run(lambda: end.drop_reports(name, through))
 
     return server

@@ -128,8 +128,11 @@ class Controller(End):
     def reward(
         self, name: str, number: int, rewards: RewardList, agents: Sequence[int] | None, now: float
     ) -> tuple[Lane, int | None]:
-        """Store rewards and queue their report. Returns the round's last entry still queued."""
-        with self._bandit(name) as (transaction, held):
+        """Store rewards and queue their report. Returns the round's last entry still queued.
+
+        The commit is not forced to disk: a caller that answers 202 must `database.sync()` first.
+        """
+        with self._bandit(name, durable=False) as (transaction, held):
             served, _ = round_store.load(transaction, held, number)
             lane = _lane(served)
             if reports := served.report(reward_array(rewards, agents, len(served.actions))):

@@ -8,6 +8,7 @@ from decision_maker.contexts import Contexts
 from protocol.arrays import Floats, Integers
 from protocol.control import Setup
 from protocol.decoding import decode, unpack_state
+from protocol.errors import Pruned, Refusal, Unknown
 from protocol.frames import Header
 from protocol.payload import Decoded, Slot
 
@@ -50,3 +51,9 @@ class Round:
         state = unpack_state(self.setup, self.cited_state)
         slot = Slot(self.setup, self.number, self.agents, state)
         return decode(slot, header.kind, self.frame[header.size_bytes :])
+
+
+def missing_round(number: int, rounds_played: int) -> Refusal:
+    if 1 <= number <= rounds_played:
+        return Pruned(f"round {number} is older than keep_rounds, and was pruned")
+    return Unknown(f"round {number} has not been played")

@@ -12,6 +12,7 @@ from protocol.settings import Settings
 
 # With no `effort`: 11 bits for rounds of up to 128 agents, falling to 8 for more than 2,048 ...
 _DEFAULT_WINDOW_BITS = (20, 8, 10)
+_FAMILIES = {"trellis": Family.MARGINAL, "marginal": Family.ONE_CLUSTER}
 
 
 class Identity(NamedTuple):
@@ -60,7 +61,7 @@ def setup_from(settings: Settings, identity: Identity | Setup, tag_bytes: int) -
         **{field: getattr(identity, field) for field in Identity._fields},
         seed=settings.seed,
         actions=tuple(settings.actions),
-        family=Family.MARGINAL if trellis else Family.CODEBOOK,
+        family=_FAMILIES.get(settings.scheme, Family.CODEBOOK),
         bits_per_agent=float(math.ceil(bits)) if settings.scheme == "paper-cluster" else bits,
         max_frame_bytes=None if cap is None else cap - tag_bytes,
         unbounded_rewards=settings.reward_model == "gaussian",

@@ -7,7 +7,7 @@ import numpy as np
 from protocol.arrays import Integers
 from protocol.bits import BitReader, BitWriter
 from protocol.codebook import Centroid, Codebook
-from protocol.control import Setup
+from protocol.control import Family, Setup
 from protocol.errors import Invalid, Truncated
 from protocol.limits import MAX_CLUSTERS
 from protocol.masks import read_positions, write_positions
@@ -22,6 +22,8 @@ def first_codebook(setup: Setup) -> Codebook:
     if setup.fallback is not None:
         return Codebook(count, (Centroid((setup.fallback,)),), (0,))
     clusters = min(1 << int(setup.bits_per_agent), MAX_CLUSTERS, count)
+    if setup.family == Family.ONE_CLUSTER:
+        clusters = 1
     centroids = tuple(Centroid(tuple(range(first, count, clusters))) for first in range(clusters))
     return Codebook(count, centroids, huffman_lengths([1] * clusters))
 

@@ -25,10 +25,11 @@ class _Type(IntEnum):
 
 
 class Family(IntEnum):
-    """Which kind of state a bandit's frames cite."""
+    """Which kind of state a bandit's frames cite, and what the first one is."""
 
     CODEBOOK = 0
     MARGINAL = 1
+    ONE_CLUSTER = 2
 
 
 @dataclass(frozen=True)

@@ -117,6 +117,12 @@ class Settings(BaseModel):
             )
         if self.scheme in PAPER_SCHEMES and any(self.barred.values()):
             raise Invalid(f"{self.scheme} cannot honour barred; use cluster or trellis")
+        if (
+            self.scheme == "cluster"
+            and self.distortion in ("kl", "forward-kl")
+            and any(self.barred.values())
+        ):
+            raise Invalid("cluster honours barred only with the reward distortion")
         if self.scheme == "paper-cluster" and (self.delivery == "external" or self.max_frame_bytes):
             raise Invalid(
                 "paper-cluster sends its codebook outside the budget, so it takes neither "

@@ -2,16 +2,18 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Generator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 from protocol.errors import MissingState, Refusal
 from serving.delivery import End, LinkDown, attempt
 from serving.outbox import Entry, Lane
-from serving.workers import in_thread
+from serving.workers import Workers
 
 _log = logging.getLogger("bitbandit.link")
 _FIRST_PAUSE_SECONDS = 0.05
@@ -43,14 +45,17 @@ class _Run:
 
 
 class Courier:
-    def __init__(self, end: End, links: Mapping[str, Link], wait_seconds: float) -> None:
-        self._end, self.links, self._wait_seconds = end, links, wait_seconds
+    def __init__(
+        self, end: End, links: Mapping[str, Link], workers: Workers, wait_seconds: float
+    ) -> None:
+        self._end, self._links, self._workers = end, links, workers
+        self._wait_seconds = wait_seconds
         self._runs: dict[Lane, _Run] = {}
         # Why each peer's last attempt failed, or None if it went through.
         self.faults: dict[str, str | None] = {}
 
     def start(self, lane: Lane) -> _Run | None:
-        if lane.peer not in self.links:
+        if lane.peer not in self._links:
             return None
         if (run := self._runs.get(lane)) is None:
             run = self._runs[lane] = _Run()
@@ -76,42 +81,54 @@ class Courier:
         while True:
             run.wake.clear()
             try:
+                # A read waits for no lock, so it need not leave the loop.
                 entry = self._end.next_entry(lane)
                 while entry:
                     run.answer(entry.id, delivered=True)
                     entry = await self._carry(entry, run)
                     pause = 0.0
-                if run.wake.is_set():
-                    continue
-                run.answer(float("inf"), delivered=True)
-                del self._runs[lane]
-                return
+                if not run.wake.is_set():
+                    run.answer(math.inf, delivered=True)
+                    del self._runs[lane]
+                    return
             except Exception as error:
                 self._note_fault(lane.peer, error)
                 # One retry comes at once: the peer may just have closed an idle connection.
                 if pause or not (isinstance(error, LinkDown) and error.sent):
-                    run.answer(float("inf"), delivered=False)
+                    run.answer(math.inf, delivered=False)
+                    run.wake.clear()
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(run.wake.wait(), pause)
+                        async with asyncio.timeout(pause):
+                            await run.wake.wait()
                 pause = min(_LONGEST_PAUSE_SECONDS, 2 * pause or _FIRST_PAUSE_SECONDS)
 
     async def _carry(self, entry: Entry, run: _Run) -> Entry | None:
         """Send one entry, and return the lane's next."""
-        end, lane = self._end, entry.lane
-        if end.database.shared and not await in_thread(self._claim, entry, _CLAIM_SECONDS):
+        end, lane, workers = self._end, entry.lane, self._workers
+        if end.database.shared and not await workers.run(
+            partial(self._claim, entry, _CLAIM_SECONDS)
+        ):
             await asyncio.sleep(_CLAIM_POLL_SECONDS)
-            return await in_thread(end.next_entry, lane)
+            return await workers.run(partial(end.next_entry, lane))
         try:
             refusal = await self._run_attempt(entry)
         except LinkDown as error:
             if error.sent:
-                await in_thread(end.count_resent, lane, len(entry.body) + end.link_key.tag_bytes)
+                await workers.run(
+                    partial(end.count_resent, lane, len(entry.body) + end.link_key.tag_bytes)
+                )
             if end.database.shared:
-                await in_thread(self._claim, entry, 0)
+                await workers.run(partial(self._claim, entry, 0))
             raise
         self._note_fault(lane.peer, None)
         if refusal is None:
-            return await in_thread(end.next_entry, lane, entry)
+            if workers.runs_inline("removal"):
+                # The caller's reply goes first. The removal is over before it can ask anything.
+                run.answer(entry.id + 1, delivered=True)
+                await asyncio.sleep(0)
+            return await workers.run(
+                partial(end.next_entry, lane, entry), "removal", len(entry.body)
+            )
         # No await from here on: a caller who is to get the refusal must not time out meanwhile.
         callers = [f for entry_id, f in run.waiters if entry_id == entry.id and not f.done()]
         end.refused(entry, refusal, awaited=bool(callers))
@@ -124,10 +141,11 @@ class Courier:
         steps = attempt(self._end, entry)
         message = next(steps)
         while True:
-            answer = await self.links[entry.lane.peer].send(message)
+            step = partial(_step, steps, answer := await self._links[entry.lane.peer].send(message))
             # Only a repair reads and writes the database.
-            slow = isinstance(answer, MissingState)
-            done, value = await in_thread(_step, steps, answer) if slow else _step(steps, answer)
+            done, value = (
+                await self._workers.run(step) if isinstance(answer, MissingState) else step()
+            )
             if done:
                 return value if isinstance(value, Refusal) else None
             message = value
@@ -135,8 +153,9 @@ class Courier:
     def _claim(self, entry: Entry, seconds: float) -> bool:
         now = time.time()
         with self._end.database.transaction(durable=False) as transaction:
-            limit = now if seconds else float("inf")
-            return self._end.outbox.claim(transaction, entry, limit, now + seconds)
+            return self._end.outbox.claim(
+                transaction, entry, now if seconds else math.inf, now + seconds
+            )
 
     def _note_fault(self, peer: str, error: Exception | None) -> None:
         fault = None if error is None else str(error) or type(error).__name__
@@ -154,7 +173,7 @@ class Courier:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        for link in self.links.values():
+        for link in self._links.values():
             await link.close()
 
 

@@ -17,7 +17,9 @@ _STAMP = sa.Table(
     sa.MetaData(),
     sa.Column("service", sa.Text, primary_key=True),
     sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("syncs", sa.BigInteger, nullable=False, default=0),
 )
+_TOUCH = _STAMP.update().values(syncs=_STAMP.c.syncs + 1)
 _SCHEMA_LOCK = sa.select(sa.func.pg_advisory_xact_lock(0xB17BA2D17))
 
 
@@ -100,11 +102,12 @@ class Database:
     ) -> None:
         self.write_lock = threading.Lock()
         self._compiled: dict[sa.ClauseElement, tuple[str, dict[str, Any]]] = {}
+        self._idle: list[Any] = []
         self._owner: FileLock | None = None
         address = _address(url) if url else sqlite_address(data_dir, service)
         self.shared = address.get_backend_name() == "postgresql"
         if self.shared:
-            self.engine = sa.create_engine(address, pool_size=8, max_overflow=-1)
+            self.engine = sa.create_engine(address, poolclass=sa.NullPool)
         else:
             self.engine = self._open_sqlite(address)
         try:
@@ -127,11 +130,8 @@ class Database:
         return sa.create_engine(
             address,
             paramstyle="named",
-            pool_size=8,
-            max_overflow=-1,
-            pool_use_lifo=True,
-            pool_reset_on_return=None,
-            connect_args={"isolation_level": None, "timeout": 30},
+            poolclass=sa.NullPool,
+            connect_args={"isolation_level": None, "timeout": 30, "check_same_thread": False},
         )
 
     def _prepare(self, service: str, tables: sa.MetaData, version: int) -> None:
@@ -158,10 +158,9 @@ class Database:
     @contextmanager
     def transaction(self, durable: bool = True) -> Iterator[Transaction]:
         """Any commit survives a crash of the process. A `durable` one survives a power cut too."""
-        driver = self.engine.dialect.loaded_dbapi
         connection = transaction = None
         try:
-            connection = self.engine.raw_connection()
+            connection = self._take_connection()
             transaction = Transaction(self, connection.cursor(), durable)
             try:
                 yield transaction
@@ -169,27 +168,44 @@ class Database:
             except BaseException:
                 connection.rollback()
                 raise
-        except driver.OperationalError as error:
+        except self.engine.dialect.loaded_dbapi.OperationalError as error:
             if connection is not None:
-                connection.invalidate()
+                connection.close()
+                connection = None
             raise Unavailable(f"the database is not available: {error}") from error
         finally:
             if transaction and transaction.writing and not self.shared:
                 self.write_lock.release()
             if connection is not None:
-                connection.close()
+                self._idle.append(connection)
+
+    def _take_connection(self) -> Any:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            pooled = self.engine.raw_connection()
+            connection = pooled.driver_connection
+            pooled.detach()
+            return connection
+
+    def sync(self) -> None:
+        """Force every commit so far to disk."""
+        with self.transaction() as transaction:
+            transaction.write(_TOUCH)
 
     def commit(self, connection: Any) -> None:
         connection.commit()
 
     def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
         self.engine.dispose()
         if self._owner:
             self._owner.release()
 
 
 def check_stamp(stamp: Any, service: str, version: int) -> None:
-    found_service, found_version = stamp
+    found_service, found_version = stamp[:2]
     if found_service != service:
         raise Invalid(f"this database belongs to a {found_service}, not a {service}")
     if found_version > version:

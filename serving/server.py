@@ -6,6 +6,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -13,7 +14,7 @@ import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.types import Scope
+from starlette.types import Receive, Scope, Send
 
 from protocol.errors import Invalid, Refusal, Unavailable
 from protocol.media import PROBLEM_TYPE
@@ -28,7 +29,7 @@ from serving.options import Options
 from serving.outbox import Lane
 from serving.problems import problem, problem_for
 from serving.sockets import CountingSocket, SocketMeter, listen
-from serving.workers import in_thread
+from serving.workers import Workers
 
 _log = logging.getLogger("bitbandit.server")
 _TICK_SECONDS = 0.25
@@ -48,7 +49,8 @@ class Server:
             name: HttpLink(url, self.socket_meter, self.client_tls(url))
             for name, url in options.peers.items()
         }
-        self.courier = Courier(end, self.links, options.delivery_wait_seconds)
+        self.workers = Workers(may_run_inline=not end.database.shared)
+        self.courier = Courier(end, self.links, self.workers, options.delivery_wait_seconds)
         # More work for each tick of the clock.
         self.chores: list[Callable[[], Awaitable[None]]] = []
         content = {PROBLEM_TYPE: {"schema": Problem.model_json_schema()}}
@@ -60,10 +62,8 @@ class Server:
             redoc_url=None,
             responses={"4XX": {"description": "Refused. Nothing changed.", "content": content}},
         )
-        app.add_middleware(Guard, options=options)
         for kind in (Refusal, HTTPException, RequestValidationError, Exception):
             app.add_exception_handler(kind, _error_reply)
-        app.add_route(LINK_PATH, self._receive, ["POST"], include_in_schema=False)
 
         @app.get("/healthz", tags=["service"])
         async def health() -> dict[str, str]:
@@ -73,7 +73,7 @@ class Server:
         @app.get("/v1/link", tags=["link"])
         async def show_link() -> dict[str, Any]:
             """What waits for the other end and why, and what it refused for good."""
-            return await in_thread(self.link_state)
+            return await self.workers.run(self.link_state)
 
     def client_tls(self, url: str) -> ssl.SSLContext:
         if url.startswith("https"):
@@ -84,10 +84,23 @@ class Server:
         if self._listener and (connection := self._listener.accepted.get(tuple(scope["client"]))):
             self.socket_meter.add(connection)
 
-    async def _receive(self, request: Request) -> Response:
-        self.count_as_link(request.scope)
-        await in_thread(self.end.receive, (await Body.of(request)).data, time.time())
-        return Response(status_code=204)
+    async def receive(self, message: bytes) -> None:
+        """One message from the other end."""
+        work = partial(self.end.receive, message, time.time())
+        await self.workers.run(work, "message", len(message))
+
+    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """The link's own path skips the web framework, which would double its cost."""
+        if scope["type"] != "http" or (scope["path"], scope["method"]) != (LINK_PATH, "POST"):
+            await self.app(scope, receive, send)
+            return
+        self.count_as_link(scope)
+        try:
+            await self.receive((await Body.of(Request(scope, receive))).data)
+            response = Response(status_code=204)
+        except Refusal as refusal:
+            response = problem_for(refusal)
+        await response(scope, receive, send)
 
     def queued(self) -> dict[Lane, int]:
         with self.end.database.transaction() as transaction:
@@ -113,7 +126,7 @@ class Server:
     async def _keep_time(self) -> None:
         while True:
             try:
-                for lane in await in_thread(self._tick):
+                for lane in await self.workers.run(self._tick, "tick"):
                     self.courier.start(lane)
                 for chore in self.chores:
                     await chore()
@@ -128,6 +141,7 @@ class Server:
         yield
         clock.cancel()
         await self.courier.close()
+        self.workers.close()
         self.end.database.close()
         _log.info("stopped")
 
@@ -135,7 +149,7 @@ class Server:
         options = self.options
         set_up_logs()
         config = uvicorn.Config(
-            self.app,
+            Guard(self._dispatch, options),
             log_config=None,
             access_log=False,
             server_header=False,

@@ -167,6 +167,37 @@ def add_commands(commands: "argparse._SubParsersAction[Parser]") -> None:
     parser.add_argument("--seed", type=seed, default=1, help="keys all randomness")
     _json(parser)
 
+    parser = command("limit", "compare:limit", "the least regret that any code can have")
+    _environment(parser)
+    parser.add_argument("--bits", type=amount, default=2.0, help="bits per agent")
+    _json(parser)
+
+    parser = command("compare", "compare:compare", "regret against measured bits, by scheme")
+    _world(parser)
+    parser.set_defaults(learner=None)
+    parser.epilog = "Without --learner, cluster and trellis use pooled, and the rest use thompson."
+    parser.add_argument(
+        "--schemes",
+        nargs="+",
+        choices=SCHEMES,
+        default=list(SCHEMES[:4]),
+        metavar="SCHEME",
+        help=f"any of {', '.join(SCHEMES)}",
+    )
+    parser.add_argument("--bits", nargs="+", type=amount, default=[1.0, 2.0, 3.0], help="budgets")
+    parser.add_argument("--seeds", type=count, default=5, help="runs of each")
+    parser.add_argument("--seed", type=seed, default=1, help="the first run's seed")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw a .png, .svg or .pdf")
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("--csv", action="store_true", help="print CSV")
+    output.add_argument("--json", action="store_true", help="print JSON")
+
+    parser = command("paper", "paper:paper", "reproduce every experiment of the paper")
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="where the report goes"
+    )
+    parser.add_argument("--seeds", type=count, default=5, help="runs of each experiment")
+
 
 class _Joined(argparse.Action):
     """Repeats of the option add to one comma-separated value, which replaces the default."""

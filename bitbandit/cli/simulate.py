@@ -26,6 +26,6 @@ def simulate(arguments: Namespace) -> None:
     rows = [
         (name.replace("_", " "), f"{value:.6g}" if isinstance(value, float) else value)
         for name, value in run.summary(experiment, outcome).items()
-        if value is not None
+        if value is not None and value is not False
     ]
     print_table(["", ""], rows)

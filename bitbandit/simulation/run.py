@@ -8,6 +8,7 @@ import numpy as np
 
 from bitbandit.local import LocalBandit
 from bitbandit.simulation.environment import Environment
+from bitbandit.simulation.ideal import IdealBandit
 from decision_maker.meter import Meter
 from protocol.arrays import Floats, Integers
 
@@ -29,7 +30,7 @@ class Experiment:
 class Step:
     """One round, for an observer. Contexts and actions are the environment's rows and columns."""
 
-    player: LocalBandit
+    player: LocalBandit | IdealBandit
     contexts: Integers
     actions: Integers
     rewards: Floats
@@ -42,22 +43,29 @@ class Outcome:
     regrets: Floats
     rewards: Floats
     payload_bytes: Integers
-    meter: Meter
+    # `comm` sends no bytes. It has the mean I(S;A) of its policies in their place.
+    meter: Meter | None
+    ideal_bits_per_agent: float | None = None
 
     @property
     def regret(self) -> float:
         return float(self.regrets.sum())
 
 
+def player_for(experiment: Experiment) -> LocalBandit | IdealBandit:
+    settings: dict[str, Any] = experiment.settings | {
+        "actions": experiment.environment.actions,
+        "bits_per_agent": experiment.bits,
+        "seed": experiment.seed,
+    }
+    if experiment.scheme == "comm":
+        return IdealBandit(**settings)
+    return LocalBandit(scheme=experiment.scheme, **settings)
+
+
 def simulate(experiment: Experiment, observe: Callable[[Step], None] | None = None) -> Outcome:
     world, rounds = experiment.environment, experiment.rounds
-    player = LocalBandit(
-        actions=world.actions,
-        scheme=experiment.scheme,
-        bits_per_agent=experiment.bits,
-        seed=experiment.seed,
-        **experiment.settings,
-    )
+    player = player_for(experiment)
     random = np.random.default_rng(experiment.seed)
     regrets, earned, payload_bytes = np.zeros(rounds), np.zeros(rounds), np.zeros(rounds, int)
     for index in range(rounds):
@@ -70,6 +78,8 @@ def simulate(experiment: Experiment, observe: Callable[[Step], None] | None = No
         player.reward(decision.round, rewards)
         regrets[index], earned[index] = world.gaps[contexts, actions].sum(), rewards.sum()
         payload_bytes[index] = decision.payload_bytes
+    if isinstance(player, IdealBandit):
+        return Outcome(regrets, earned, payload_bytes, None, float(np.mean(player.rates_bits)))
     return Outcome(regrets, earned, payload_bytes, player.meter)
 
 
@@ -86,11 +96,14 @@ def summary(experiment: Experiment, outcome: Outcome) -> dict[str, Any]:
         "seed": experiment.seed,
         "regret": outcome.regret,
         "mean_reward": float(outcome.rewards.sum()) / agents,
-        "budget_bytes": meter.budget_bytes,
-        "payload_bytes": meter.payload_bytes,
-        "frame_bytes": meter.payload_bytes + meter.header_bytes,
-        "codebook_bytes": meter.codebook_bytes,
-        "uncharged_codebook_bytes": meter.uncharged_codebook_bytes,
-        "report_bytes": meter.report_bytes,
-        "all_in_bits_per_agent": meter.summary()["all_in_bits_per_agent"],
+        "budget_bytes": meter and meter.budget_bytes,
+        "payload_bytes": meter and meter.payload_bytes,
+        "frame_bytes": meter and meter.payload_bytes + meter.header_bytes,
+        "codebook_bytes": meter and meter.codebook_bytes,
+        "uncharged_codebook_bytes": meter and meter.uncharged_codebook_bytes,
+        "report_bytes": meter and meter.report_bytes,
+        "all_in_bits_per_agent": meter.summary()["all_in_bits_per_agent"]
+        if meter
+        else outcome.ideal_bits_per_agent,
+        "bound": meter is None,
     }

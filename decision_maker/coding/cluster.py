@@ -1,5 +1,7 @@
 """The `cluster` scheme: change the codebook when that repays its bits, then send the indices."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from decision_maker.coding.assignment import assign
@@ -7,12 +9,16 @@ from decision_maker.coding.changes import packed_change, send, unfinished_change
 from decision_maker.coding.codebook_design import Sample, index_costs, proposals
 from decision_maker.coding.job import Encoded, Job
 from decision_maker.coding.lloyd import REWARD, merits
+from decision_maker.coding.policy_codebooks import policy_codebook
 from protocol.arrays import Integers
 from protocol.bits import BitWriter
+from protocol.budget import index_bits
 from protocol.cluster import cited_codebook, write_indices
 from protocol.codebook import Codebook
 from protocol.frames import Kind
+from protocol.limits import MAX_CLUSTERS
 from protocol.masks import positions_bits
+from protocol.randomness import Purpose
 from protocol.raw import raw_bytes, write_raw
 
 # Codebooks are fitted to a sample of this many agents, made up from recent rounds if need be.
@@ -21,6 +27,7 @@ MOST_SAMPLED = 1024
 # A change must repay its bits within this many rounds, or this many agents if that is longer.
 PAYBACK_ROUNDS = 4
 PAYBACK_AGENTS = 300
+_POLICY_PRECISION_BITS = 3
 _ALL_PROPOSALS_FROM_AGENTS = 500
 _ALL_PROPOSALS_UNTIL_ROUND = 20
 
@@ -53,12 +60,11 @@ def _best_change(job: Job, sample: Sample, whole_only: bool) -> tuple[bytes, flo
     slot, current = job.slot, cited_codebook(job.slot)
     now = sample.worth(current, sample.values(current), sample.bits)
     horizon = max(PAYBACK_ROUNDS, PAYBACK_AGENTS / slot.agents)
-    thorough = slot.agents >= _ALL_PROPOSALS_FROM_AGENTS or slot.round <= _ALL_PROPOSALS_UNTIL_ROUND
     best, best_value = b"", now.value
     if current.pending:
         # The rest of this change is forgotten. A frame with no change clears it at both ends.
         return best, best_value
-    for new in proposals(sample, current, job.safe_actions, None if thorough else slot.round):
+    for new in _proposals(job, sample, current):
         values = sample.values(new)
         later = sample.worth(new, values, sample.bits)
         if later.value <= best_value:
@@ -74,6 +80,21 @@ def _best_change(job: Job, sample: Sample, whole_only: bool) -> tuple[bytes, flo
         if value > best_value:
             best, best_value = change, value
     return best, best_value
+
+
+def _proposals(job: Job, sample: Sample, current: Codebook) -> Iterable[Codebook]:
+    slot, distortion = job.slot, job.settings.distortion or "reward"
+    if distortion != "reward":
+        clusters = min(
+            2 ** max(1, sample.bits // slot.agents),
+            MAX_CLUSTERS,
+            2 ** index_bits(slot.action_count),
+        )
+        key = slot.key(Purpose.ENCODER)
+        new = policy_codebook(job.policy(), clusters, distortion, _POLICY_PRECISION_BITS, key)
+        return [new.arranged_after(current)]
+    thorough = slot.agents >= _ALL_PROPOSALS_FROM_AGENTS or slot.round <= _ALL_PROPOSALS_UNTIL_ROUND
+    return proposals(sample, current, job.safe_actions, None if thorough else slot.round)
 
 
 def _clusters(sample: Sample, codebook: Codebook, bits: int) -> Integers:

@@ -11,19 +11,18 @@ term of p alone, and its best centroid depends only on the members' mean `point_
 
 import numpy as np
 
+from decision_maker.coding.divergence import PROBABILITY_FLOOR, floored_log
 from decision_maker.kernels import kernel
 from protocol.arrays import Floats, Integers
 from protocol.settings import Distortion
 
 REWARD, KL, FORWARD_KL = range(3)
 DISTORTIONS: dict[Distortion, int] = {"reward": REWARD, "kl": KL, "forward-kl": FORWARD_KL}
-# Probabilities are raised to this before a logarithm is taken.
-PROBABILITY_FLOOR = 1e-6
 
 
 def point_form(points: Floats, distortion: int) -> Floats:
     if distortion == KL:
-        points = np.log(np.maximum(points, PROBABILITY_FLOOR))
+        points = floored_log(points)
     return np.ascontiguousarray(points, np.float32)
 
 

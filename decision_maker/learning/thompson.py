@@ -3,9 +3,10 @@
 import numpy as np
 
 from decision_maker.contexts import Contexts
+from decision_maker.learning.exact_policy import thompson_policy
 from decision_maker.learning.tabular import PULLS, SQUARES, SUMS, TabularLearner
 from decision_maker.scores import Scores, draw_groups
-from protocol.arrays import Floats, Integers
+from protocol.arrays import Flags, Floats, Integers
 
 
 class ThompsonLearner(TabularLearner):
@@ -28,6 +29,18 @@ class ThompsonLearner(TabularLearner):
         means = (typical + cells[SUMS]) / weight
         scatter = np.maximum(0, typical**2 + cells[SQUARES] - weight * means**2)
         return self.scale.origin + means, np.sqrt(self.scale.deviation**2 + scatter) / weight
+
+    def policy(
+        self,
+        names: list[str],
+        live: Integers,
+        round_number: int,
+        key: int,
+        barred: Flags | None = None,
+    ) -> Floats:
+        if self.unbounded:
+            return super().policy(names, live, round_number, key, barred)
+        return thompson_policy(*self.beta_parameters(names, live, round_number), barred)
 
     def scores(self, contexts: Contexts, live: Integers, round_number: int, key: int) -> Scores:
         random = np.random.default_rng(key)

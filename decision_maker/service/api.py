@@ -21,7 +21,6 @@ from serving.bodies import REWARDS_BODY, Body, documented, json_reply
 from serving.outbox import Lane
 from serving.paths import BanditName, RoundNumber
 from serving.server import Server
-from serving.workers import in_thread
 
 BANDIT_PATH = "/v1/bandits/{name}"
 _NEW_BANDIT = {"name": "ads", "actions": ["red", "green", "blue"], "bits_per_agent": 1}
@@ -31,18 +30,18 @@ _Changes = RootModel[dict[str, Any]]
 
 
 async def shown(
-    end: DecisionMaker, name: str, view: Callable[[Session], Any], status: int = 200
+    server: Server, end: DecisionMaker, name: str, view: Callable[[Session], Any], status: int = 200
 ) -> Response:
     def reply() -> Response:
         with end.store.open(name) as session:
             content = view(session)
         return json_reply(content, status)
 
-    return await in_thread(reply)
+    return await server.workers.run(reply)
 
 
 def add_round_routes(server: Server, end: DecisionMaker) -> None:
-    app = server.app
+    app, run = server.app, server.workers.run
 
     @app.post(
         BANDIT_PATH + "/rounds",
@@ -73,7 +72,7 @@ def add_round_routes(server: Server, end: DecisionMaker) -> None:
                 contexts, target = parsed.contexts, parsed.controller or controller
             return end.decide(name, contexts, target, idempotency_key, time.time())
 
-        record, entry_id = await in_thread(decide)
+        record, entry_id = await run(decide, ("decide", name), len(body.data))
         lane, delivered = Lane(record.setup.controller, record.setup.handle), entry_id is None
         if entry_id is not None:
             with suppress(Refusal):
@@ -85,7 +84,7 @@ def add_round_routes(server: Server, end: DecisionMaker) -> None:
     @app.get(BANDIT_PATH + "/rounds/{number}", tags=["rounds"], response_model=messages.RoundDetail)
     async def show_round(name: BanditName, number: RoundNumber) -> Response:
         """The actions that the decision maker recorded, and the frame field by field."""
-        return await shown(end, name, lambda s: views.round_detail(s, number, end.link_key))
+        return await shown(server, end, name, lambda s: views.round_detail(s, number, end.link_key))
 
     @app.post(
         BANDIT_PATH + "/rounds/{number}/rewards",
@@ -96,7 +95,11 @@ def add_round_routes(server: Server, end: DecisionMaker) -> None:
     async def give_rewards(name: BanditName, number: RoundNumber, request: Request) -> Response:
         """Rewards that do not come by way of the controller."""
         body = await Body.of(request)
-        await in_thread(lambda: end.reward(name, number, *body.rewards(), time.time()))
+        await run(
+            lambda: end.reward(name, number, *body.rewards(), time.time()),
+            ("reward", name),
+            len(body.data),
+        )
         return json_reply({"round": number, "delivered": True})
 
     @app.post(
@@ -107,11 +110,12 @@ def add_round_routes(server: Server, end: DecisionMaker) -> None:
     )
     async def take_report(request: Request) -> None:
         """One report collected from a controller. A repeat changes nothing."""
-        await in_thread(end.receive, (await Body.of(request)).data, time.time(), True)
+        report = (await Body.of(request)).data
+        await run(lambda: end.receive(report, time.time(), carried=True))
 
 
 def add_bandit_routes(server: Server, end: DecisionMaker) -> None:
-    app = server.app
+    app, run = server.app, server.workers.run
     changes_body = documented(Settings, {"bits_per_agent": 2})
     del changes_body["requestBody"]["content"][media.JSON_TYPE]["schema"]["required"]
 
@@ -131,10 +135,11 @@ def add_bandit_routes(server: Server, end: DecisionMaker) -> None:
         openapi_extra=documented(messages.NewBandit, _NEW_BANDIT),
     )
     async def create_bandit(request: Request) -> Response:
-        new = await in_thread((await Body.of(request)).parsed, messages.NewBandit)
+        body = await Body.of(request)
+        new = await run(lambda: body.parsed(messages.NewBandit))
         settings = Settings.model_construct(**new.model_dump(exclude={"name"}))
-        await announce(await in_thread(end.create, new.name, settings, time.time()))
-        return await shown(end, new.name, view, 201)
+        await announce(await run(lambda: end.create(new.name, settings, time.time())))
+        return await shown(server, end, new.name, view, 201)
 
     @app.get("/v1/bandits", tags=["bandits"], response_model=list[messages.BanditReply])
     async def list_bandits() -> Response:
@@ -145,11 +150,11 @@ def add_bandit_routes(server: Server, end: DecisionMaker) -> None:
                     listed.append(view(session))
             return json_reply(listed)
 
-        return await in_thread(everyone)
+        return await run(everyone)
 
     @app.get(BANDIT_PATH, tags=["bandits"], response_model=messages.BanditReply)
     async def show_bandit(name: BanditName) -> Response:
-        return await shown(end, name, view)
+        return await shown(server, end, name, view)
 
     @app.patch(
         BANDIT_PATH,
@@ -160,8 +165,8 @@ def add_bandit_routes(server: Server, end: DecisionMaker) -> None:
     async def change_bandit(name: BanditName, request: Request) -> Response:
         """Replace the given settings, keeping what was learned. `actions` is the whole new list."""
         body = await Body.of(request)
-        await announce(await in_thread(lambda: end.configure(name, body.parsed(_Changes).root)))
-        return await shown(end, name, view)
+        await announce(await run(lambda: end.configure(name, body.parsed(_Changes).root)))
+        return await shown(server, end, name, view)
 
     @app.get(BANDIT_PATH + "/policy", tags=["bandits"], response_model=messages.PolicyPage)
     async def show_policy(
@@ -172,13 +177,13 @@ def add_bandit_routes(server: Server, end: DecisionMaker) -> None:
     ) -> Response:
         """What has been learned of each context, in the order that they first had rewards."""
         target = end.controller_named(controller or end.controllers[0])
-        return await shown(end, name, lambda s: views.policy_view(s, target, offset, limit))
+        return await shown(server, end, name, lambda s: views.policy_view(s, target, offset, limit))
 
     @app.get(BANDIT_PATH + "/wire", tags=["link"])
     async def show_bandit_wire(name: BanditName) -> Response:
         """Bytes of frames and reports by layer, beside what raw actions and JSON would cost."""
-        return await shown(end, name, views.wire_view)
+        return await shown(server, end, name, views.wire_view)
 
     @app.delete(BANDIT_PATH, tags=["bandits"], status_code=204)
     async def delete_bandit(name: BanditName) -> None:
-        await announce(await in_thread(end.delete, name))
+        await announce(await run(lambda: end.delete(name)))

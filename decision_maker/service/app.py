@@ -1,5 +1,6 @@
 """Putting the decision maker's service together."""
 
+from functools import partial
 from typing import Any
 
 from decision_maker.service.api import add_bandit_routes, add_round_routes
@@ -9,7 +10,6 @@ from decision_maker.warm_up import warm_up
 from protocol.tags import LinkKey
 from serving.options import Options
 from serving.server import Server
-from serving.workers import in_thread
 
 _ABOUT = "Sees contexts, learns, and sends each round's actions within a budget of bits."
 
@@ -24,11 +24,13 @@ def decision_maker_server(options: Options) -> Server:
     add_bandit_routes(server, end)
     totals = SocketTotals(end.database)
     if end.database.shared:
-        server.chores.append(lambda: in_thread(totals.publish, server.socket_meter.traffic()))
+        server.chores.append(
+            lambda: server.workers.run(partial(totals.publish, server.socket_meter.traffic()))
+        )
 
     @server.app.get("/v1/wire", tags=["link"])
     async def show_wire() -> dict[str, Any]:
         """Every TCP payload byte between the services since start, counted at the socket."""
-        return await in_thread(totals.view, server.socket_meter.traffic())
+        return await server.workers.run(partial(totals.view, server.socket_meter.traffic()))
 
     return server

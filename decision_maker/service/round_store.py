@@ -7,10 +7,10 @@ import numpy as np
 import sqlalchemy as sa
 
 from decision_maker.contexts import Contexts
-from decision_maker.rounds import Round
+from decision_maker.rounds import Round, missing_round
 from decision_maker.service.bandit_store import Session
 from decision_maker.service.tables import OUTBOX, outcomes, rounds
-from protocol.errors import Invalid, Pruned, Unknown
+from protocol.errors import Invalid
 from protocol.reports import pack_rewards, unpack_rewards
 from serving import blobs
 from serving.database import Transaction, matching, updating
@@ -98,9 +98,7 @@ def add(session: Session, record: Round, idempotency: Idempotency | None) -> Non
 
 def load(session: Session, number: int) -> Round:
     if (row := session.transaction.row(_ROUND, handle=session.handle, number=number)) is None:
-        if 1 <= number <= session.bandit.rounds:
-            raise Pruned(f"round {number} is older than keep_rounds, and was pruned")
-        raise Unknown(f"round {number} of {session.bandit.name!r} has not been played")
+        raise missing_round(number, session.bandit.rounds)
     controller, version, state, blob, frame, decided_at, codebook, rewards, due_at, default = row
     agents = blobs.unpack(blob)
     contexts = Contexts(agents["names"], agents["contexts"].astype(np.int32))

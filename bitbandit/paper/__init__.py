@@ -1,0 +1,1 @@
+"""Every experiment of the paper, with its claims beside our measurements."""

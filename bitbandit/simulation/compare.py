@@ -1,0 +1,82 @@
+"""Schemes and budgets side by side, over several seeds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from bitbandit.simulation.run import Experiment, simulate, summary
+from bitbandit.theory.rate_distortion import floor_regret
+from protocol.budget import index_bits
+
+Row = dict[str, Any]
+OUR_SCHEMES = ("cluster", "trellis")
+
+
+def experiments(
+    base: Experiment, schemes: Sequence[str], budgets: Sequence[float], seeds: int
+) -> list[Experiment]:
+    """Unless a learner is given, our schemes use ours and the paper's use the paper's."""
+    found = []
+    for scheme in dict.fromkeys(schemes):
+        rates = budgets
+        if scheme == "perfect":
+            rates = [max(1, index_bits(len(base.environment.actions)))]
+        elif scheme == "paper-cluster":
+            rates = [math.ceil(bits) for bits in budgets]
+        learner = base.settings.get("learner") or (
+            "pooled" if scheme in OUR_SCHEMES else "thompson"
+        )
+        settings = base.settings | {"learner": learner}
+        found += [
+            replace(base, scheme=scheme, bits=float(bits), seed=base.seed + run, settings=settings)
+            for bits in sorted(set(rates))
+            for run in range(seeds)
+        ]
+    return found
+
+
+def summarised(experiment: Experiment) -> Row:
+    return summary(experiment, simulate(experiment))
+
+
+def total_floor(experiment: Experiment, bits: float) -> float:
+    world = experiment.environment
+    return (
+        experiment.agents * experiment.rounds * floor_regret(world.means, world.frequencies, bits)
+    )
+
+
+def rows(base: Experiment, runs: Sequence[Row]) -> list[Row]:
+    """One row for each scheme and budget: means over its seeds."""
+    found = []
+    for (scheme, learner, bits), group in groupby(
+        runs, lambda r: (r["scheme"], r["learner"], r["bits"])
+    ):
+        seeds = list(group)
+        regrets, bound = [run["regret"] for run in seeds], seeds[0]["bound"]
+        error = np.std(regrets, ddof=1) / len(seeds) ** 0.5 if len(seeds) > 1 else None
+        sizes = {
+            key: None if bound else float(np.mean([run[key] for run in seeds]))
+            for key in ("payload_bytes", "frame_bytes")
+        }
+        found.append(
+            {
+                "scheme": scheme,
+                "learner": learner,
+                "bits": bits,
+                "all_in_bits_per_agent": float(
+                    np.mean([r["all_in_bits_per_agent"] for r in seeds])
+                ),
+                "regret": float(np.mean(regrets)),
+                "regret_standard_error": error and float(error),
+                "floor_regret": total_floor(base, bits),
+                **sizes,
+                "seeds": len(seeds),
+                "bound": bound,
+            }
+        )
+    return found

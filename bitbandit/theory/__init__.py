@@ -1,0 +1,1 @@
+"""The limits that information theory sets."""
