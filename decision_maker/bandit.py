@@ -28,13 +28,11 @@ from protocol.control import Setup, StateFrame
 from protocol.decoding import decode, first_state
 from protocol.errors import Invalid
 from protocol.frames import Header, Kind
-from protocol.limits import MAX_ACTIONS
+from protocol.limits import MAX_ACTIONS_EVER
 from protocol.payload import Decoded, Slot
 from protocol.randomness import Purpose
 from protocol.raw import PRESET_PAYLOAD, raw_bytes
 from protocol.settings import Settings
-
-_MOST_ACTIONS_EVER = 4 * MAX_ACTIONS
 
 
 class Bandit:
@@ -77,8 +75,8 @@ class Bandit:
         """Replace settings, keeping what was learned. Returns the set-ups that must be sent."""
         settings = self.settings.changed(changes)
         ever = len({*self.action_names, *settings.actions})
-        if ever > _MOST_ACTIONS_EVER:
-            raise Invalid(f"a bandit can have {_MOST_ACTIONS_EVER} actions, retired ones included")
+        if ever > MAX_ACTIONS_EVER:
+            raise Invalid(f"a bandit can have {MAX_ACTIONS_EVER} actions, retired ones included")
         self.learner.check_room([], ever)
         # The codebook suits one scheme, and must not outlive a change in what is allowed.
         afresh = (settings.scheme, settings.barred) != (self.settings.scheme, self.settings.barred)

@@ -10,7 +10,7 @@ from protocol.frames import header_bytes
 from protocol.randomness import SCALE
 from protocol.settings import Settings
 
-# With no `effort`: 11 bits for rounds of up to 128 agents, falling to 8 for more than 2,048 ...
+# With no `effort`: 10 bits for rounds of up to 1,024 agents, 9 up to 2,048, and 8 above.
 _DEFAULT_WINDOW_BITS = (20, 8, 10)
 _FAMILIES = {"trellis": Family.MARGINAL, "marginal": Family.ONE_CLUSTER}
 

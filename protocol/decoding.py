@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from protocol import cluster, raw, trellis
+from protocol import cluster, exact, raw, trellis
 from protocol.codebook import Codebook
 from protocol.control import Family, Setup
 from protocol.errors import Invalid
@@ -18,7 +18,7 @@ DECODERS: dict[Kind, Callable[[Slot, bytes], Decoded]] = {
     Kind.CLUSTER: cluster.read_cluster,
     Kind.CHANGE: cluster.read_change,
     Kind.TRELLIS: trellis.read_trellis,
-    Kind.EXACT: trellis.read_exact,
+    Kind.EXACT: exact.read_exact,
 }
 
 

@@ -1,7 +1,7 @@
 """The trellis payload: a path through a random code that both ends derive from the seed.
 
 An agent's action is a function of the last few payload bits up to its own, so decoding is a
-sliding window with no search. When the wanted actions fit the budget they go exactly instead.
+sliding window with no search.
 """
 
 from dataclasses import dataclass
@@ -10,19 +10,15 @@ from functools import cached_property
 import numpy as np
 
 from protocol.arrays import Integers
-from protocol.bits import BitReader, BitWriter
 from protocol.budget import index_bits
 from protocol.control import LONGEST_WINDOW_BITS
 from protocol.errors import Invalid, Truncated
 from protocol.marginal import Marginal
-from protocol.masks import read_positions, write_positions
 from protocol.payload import Decoded, Slot
-from protocol.prefix_codes import PrefixCode, huffman_lengths, prefix_code
 from protocol.randomness import SCALE, SCALE_BITS, Purpose, draws
 
 _LONGEST_OFFSET_BITS = 12
 _TABLE_PAYS_FROM_DRAWS = 2000
-_SPARSE_FROM_FREQUENCY = SCALE * 5 // 8
 
 
 @dataclass(frozen=True)
@@ -88,41 +84,3 @@ def read_trellis(slot: Slot, payload: bytes) -> Decoded:
     nodes = trellis.offsets + (windows >> own_bits)
     actions = trellis.labels(nodes, windows & ((1 << own_bits) - 1), own_bits)
     return Decoded(actions, trellis.marginal.after(actions))
-
-
-def exact_code(marginal: Marginal) -> tuple[int | None, PrefixCode]:
-    """The Huffman code of the marginal, less any action so common that it goes unlisted."""
-    frequencies = marginal.frequencies.tolist()
-    common = None
-    if len(frequencies) > 1 and max(frequencies) >= _SPARSE_FROM_FREQUENCY:
-        common = frequencies.index(max(frequencies))
-        del frequencies[common]
-    return common, prefix_code(huffman_lengths(frequencies))
-
-
-def write_exact(slot: Slot, actions: Integers) -> bytes:
-    """May be longer than the allowance: the caller compares, and sends a path if it is."""
-    writer = BitWriter()
-    common, code = exact_code(cited_marginal(slot))
-    if common is not None:
-        listed = (actions != common).nonzero()[0]
-        write_positions(writer, listed, slot.agents)
-        actions = actions[listed]
-        actions -= actions > common
-    writer.write_bits(code.encode(actions))
-    return writer.to_bytes()
-
-
-def read_exact(slot: Slot, payload: bytes) -> Decoded:
-    reader = BitReader(payload)
-    common, code = exact_code(cited_marginal(slot))
-    if common is None:
-        actions = code.read(reader, slot.agents)
-    else:
-        listed = read_positions(reader, slot.agents)
-        symbols = code.read(reader, len(listed))
-        actions = np.full(slot.agents, common)
-        actions[listed] = symbols + (symbols >= common)
-    pad_bits = reader.left_bits
-    reader.finish()
-    return Decoded(actions, slot.state.after(actions), pad_bits=pad_bits)

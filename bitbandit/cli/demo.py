@@ -24,7 +24,7 @@ from protocol.arrays import Integers
 from protocol.errors import Invalid
 from protocol.settings import Settings
 
-_SCHEMES = ("cluster",)
+_SCHEMES = ("cluster", "trellis")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from protocol.arrays import Floats
 
 # Cumulative regret grows as t to some power, which is 1 if it is linear.
 _SUBLINEAR_BELOW = 0.8
-_SUBLINEAR_TEST = f"regret grows as t^p over the second half, with p under {_SUBLINEAR_BELOW}"
+_SUBLINEAR_TEST = f"regret grows as t^p after the first quarter, with p under {_SUBLINEAR_BELOW}"
 
 
 class Claim(NamedTuple):
@@ -23,9 +23,10 @@ class Claim(NamedTuple):
 
 
 def _growth(results: Results, group: str, label: str) -> Floats:
-    """For each state, the p in t^p that joins cumulative regret at half time and at the end."""
-    total = results.series(group, label, "regret").mean(axis=0).cumsum(axis=0)
-    powers: Floats = np.log2(total[-1] / total[len(total) // 2 - 1])
+    """For each state, the p in t^p, from regret in the second and the last quarter of the run."""
+    quarters = np.split(results.series(group, label, "regret").mean(axis=0), 4)
+    second, last = (quarters[place].sum(axis=0) + 1e-9 for place in (1, 3))
+    powers: Floats = 1 + np.log(last / second) / np.log(3.5 / 1.5)
     return powers
 
 

@@ -38,8 +38,9 @@ class Figure:
     panels: list[Panel]
 
 
-def _by_round(label: str, seeds: Floats) -> Curve:
-    return Curve(label, np.arange(1, seeds.shape[1] + 1), seeds.mean(axis=0), seeds.std(axis=0))
+def _by_round(label: str, seeds: Floats, first_round: int = 1) -> Curve:
+    rounds, seeds = np.arange(first_round, seeds.shape[1] + 1), seeds[:, first_round - 1 :]
+    return Curve(label, rounds, seeds.mean(axis=0), seeds.std(axis=0))
 
 
 def _level(label: str, value: float, rounds: int = 200) -> Curve:
@@ -128,10 +129,10 @@ def _lemmas(results: Results) -> Figure:
     world, labels = load_environment("paper-block"), results.labels("lemmas")
     regrets = {label: results.regret_per_agent("lemmas", label) for label in labels}
     floor = _level("floor at 2.5 bits", floor_regret(world.means, world.frequencies, 2.5), 300)
-    each = [*(_by_round(label, regrets[label]) for label in labels), floor]
+    each = [*(_by_round(label, regrets[label], 15) for label in labels), floor]
     total = [_by_round(label, regrets[label].cumsum(axis=1)) for label in labels]
     panels = [
-        Panel("Each round", "round", "regret per agent", each),
+        Panel("Each round, from round 15", "round", "regret per agent", each),
         Panel("Cumulative", "round", "regret per agent", total),
     ]
     caption = (

@@ -25,7 +25,7 @@ from protocol.raw import raw_bytes, write_raw
 FEWEST_SAMPLED = 256
 MOST_SAMPLED = 1024
 # A change must repay its bits within this many rounds, or this many agents if that is longer.
-PAYBACK_ROUNDS = 4
+PAYBACK_ROUNDS = 10
 PAYBACK_AGENTS = 300
 _POLICY_PRECISION_BITS = 3
 _ALL_PROPOSALS_FROM_AGENTS = 500

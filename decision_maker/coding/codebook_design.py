@@ -18,9 +18,13 @@ from protocol.prefix_codes import huffman_lengths
 # A cluster with this share of the agents costs less unlisted than with a codeword.
 _SPARSE_FROM_SHARE = 0.6
 # Actions within this many standard errors of a cluster's best one share the cluster with it.
-TIE_ERRORS = 0.5
+_TIE_ERRORS = 0.5
 # Another cluster's leader does so only if next to nothing tells the two apart.
-LEADER_TIE_ERRORS = 0.02
+_LEADER_TIE_ERRORS = 0.02
+# A codebook with clusters to spare gives every other action a long codeword, out of this share of
+# the code. A rare winning draw repays no change of codebook, so without one it is never tried.
+_SPARES_SHARE = 0.03
+_SPARES_PER_CLUSTER = 8
 _PRICE_STEPS = 3
 
 
@@ -117,6 +121,8 @@ def _codebook(
         # Agents cut off by the budget play the default cluster, whatever their context.
         default = int(safe_actions[sample.draws[:, safe_actions].sum(axis=0).argmax()])
         members[default] += 1
+    if count <= min(MAX_CLUSTERS, _SPARES_PER_CLUSTER * (np.count_nonzero(members) - 3)):
+        members = members + _SPARES_SHARE * len(labels) / count
     leaders = members.nonzero()[0][:MAX_CLUSTERS]
     scores = sample.scores
     contexts = scores.context_of_group.take(sample.groups)
@@ -243,8 +249,8 @@ def _ties(
                     totals[action] += count * centre[context, action]
         error = np.sqrt(variance)
         for action in range(width):
-            ties[cluster, action] = totals[action] > totals[leader] - TIE_ERRORS * error
+            ties[cluster, action] = totals[action] > totals[leader] - _TIE_ERRORS * error
         for other in leaders:
-            ties[cluster, other] = abs(totals[other] - totals[leader]) < LEADER_TIE_ERRORS * error
+            ties[cluster, other] = abs(totals[other] - totals[leader]) < _LEADER_TIE_ERRORS * error
         ties[cluster, leader] = True
     return ties

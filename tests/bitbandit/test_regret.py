@@ -1,7 +1,9 @@
 """Regret against `reference.csv`, on fewer seeds than the benchmark uses."""
 
 import numpy as np
+import pytest
 
+from bitbandit.simulation.environment import Environment
 from bitbandit.simulation.run import Experiment, simulate
 from tests.data import environment, reference_rows
 
@@ -30,3 +32,47 @@ def test_cluster_beats_the_paper_under_the_papers_learner():
     found = ratios("cluster", learner="thompson")
     assert geometric_mean(found) <= 0.85
     assert found.max() <= 1.05
+
+
+@pytest.mark.parametrize(("scheme", "most"), [("trellis", 0.47), ("cluster", 0.65)])
+def test_the_headline(scheme, most):
+    found = ratios(scheme, seeds=3)
+    assert geometric_mean(found) <= most
+    assert found.max() <= 1
+
+
+def test_pooled_beats_plain_thompson_with_no_budget():
+    assert geometric_mean(ratios("perfect", "plain_thompson", 8, reference_rows()[::3])) <= 0.65
+
+
+@pytest.mark.parametrize(
+    ("scheme", "column"),
+    [("perfect", "plain_thompson"), ("comm", "paper_comm"), ("paper-cluster", "paper_cluster")],
+)
+def test_the_papers_agents_match_the_reference(scheme, column):
+    rows = reference_rows()[1:6:3]
+    assert ratios(scheme, column, 8, rows, learner="thompson") == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("scheme", ["trellis", "cluster"])
+def test_the_payload_shrinks_as_the_policy_settles(scheme):
+    block = environment("paper-block")
+    one_best = Environment.of_means("one", np.where(np.arange(16) == 5, 0.9, block.means))
+    for world, most_bits in ((block, 3.15), (one_best, 0.2)):
+        outcome = simulate(Experiment(world, scheme, 3.5, 1000, 500, 1))
+        assert outcome.payload_bytes[-50:].mean() * 8 / 1000 < most_bits
+        assert outcome.regrets[-50:].mean() / 1000 < 0.003
+
+
+@pytest.mark.parametrize("rate", [0.005, 0.995])
+def test_pooled_suits_rare_clicks_and_near_certain_rewards(rate):
+    rare = np.random.default_rng(0).gamma(3, min(rate, 1 - rate) / 3, (10, 8))
+    world = Environment.of_means("rare", rare if rate < 0.5 else 1 - rare)
+    pooled, plain = (
+        sum(
+            simulate(Experiment(world, "perfect", 3, 4000, 100, seed, {"learner": name})).regret
+            for seed in range(3)
+        )
+        for name in ("pooled", "thompson")
+    )
+    assert pooled < plain

@@ -26,7 +26,7 @@ from tests.data import play, share_best
 
 SIZES = st.lists(st.integers(1, 5) | st.integers(1, 700), min_size=1, max_size=4)
 BITS = st.sampled_from([0.01, 0.05, 0.25, 1, 1.1, 2, 2.5, 3.5, 9]) | st.floats(0.001, 8)
-THRIFTY = [scheme for scheme in ("cluster", "trellis") if scheme in ENCODERS]
+THRIFTY = ["cluster", "trellis"]
 
 
 @pytest.mark.parametrize("scheme", ENCODERS)

@@ -1,0 +1,44 @@
+"""Quick posterior draws: a centre plus a spread times noise that is read from a table."""
+
+from functools import cache
+from statistics import NormalDist
+
+import numpy as np
+
+from decision_maker.contexts import Contexts
+from decision_maker.kernels import kernel
+from decision_maker.scores import Scores, draw_groups
+from protocol.arrays import Floats, Integers
+from protocol.limits import MAX_ACTIONS
+from protocol.randomness import SCALE, draws
+
+
+@cache
+def _noise() -> Floats:
+    """The normal distribution's quantiles in shuffled order, with room to read past the end."""
+    quantiles = np.array(list(map(NormalDist().inv_cdf, (np.arange(SCALE // 2) + 0.5) / SCALE)))
+    order = draws(0, np.arange(SCALE), 31).argsort(kind="stable")
+    noise = np.concatenate((quantiles, -quantiles))[order].astype(np.float32)
+    return np.concatenate((noise, noise[:MAX_ACTIONS]))
+
+
+def drawn_scores(
+    contexts: Contexts, centre: Floats, spread: Floats, key: int, most_groups: int
+) -> Scores:
+    group_of_agent, rows = draw_groups(contexts, most_groups)
+    values = _draw(centre, spread, rows, _noise(), draws(key, np.arange(len(rows))))
+    return Scores(values, group_of_agent, rows, centre, spread)
+
+
+@kernel
+def _draw(
+    centre: Floats, spread: Floats, rows: Integers, noise: Floats, starts: Integers
+) -> Floats:
+    width = centre.shape[1]
+    values = np.empty((len(rows), width), np.float32)
+    for group, row in enumerate(rows):
+        middle, size, out = centre[row], spread[row], values[group]
+        window = noise[starts[group] : starts[group] + width]
+        for action in range(width):
+            out[action] = middle[action] + size[action] * window[action]
+    return values
