@@ -12,7 +12,7 @@ from protocol.errors import Conflict, MissingState
 from protocol.frames import FROM_SETUP, SETUP_VERSIONS, Header
 from protocol.payload import Slot, State
 from protocol.reports import write_reports
-from protocol.rewards import check_range, merged, new_rewards
+from protocol.rewards import check_range, merged, missing_count, new_rewards
 
 
 @dataclass
@@ -29,7 +29,7 @@ class ServedRound:
         """Take rewards, NaN where there is none, and return reports of those that are new."""
         check_range(offered, self.setup.unbounded_rewards)
         new = new_rewards(self.rewards, offered)
-        if np.isnan(new).all():
+        if missing_count(new) == len(new):
             return []
         reports = write_reports(self.setup, self.number, new)
         self.rewards = merged(self.rewards, new)

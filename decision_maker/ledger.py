@@ -8,7 +8,7 @@ from decision_maker.learning.evidence import Evidence
 from decision_maker.lift import Lift
 from decision_maker.rounds import Round
 from protocol.arrays import Floats
-from protocol.rewards import check_range, merged, new_rewards
+from protocol.rewards import check_range, merged, missing_count, new_rewards
 from protocol.settings import Settings
 from protocol.uniform_play import held_out
 
@@ -31,7 +31,7 @@ class Ledger:
         """Take rewards, or with none just the news that the round's actions were fetched."""
         check_range(offered, record.setup.unbounded_rewards)
         new = new_rewards(record.rewards, offered)
-        given = new[~np.isnan(new)]
+        given = new[~np.isnan(new)] if missing_count(new) else new
         record.rewards = merged(record.rewards, new)
         self.reward_sum += float(given.sum())
         if record.applied_default is None:
@@ -44,16 +44,15 @@ class Ledger:
             # The controller tells of a fetch half a wait after it, and a round may arrive late.
             wait = settings.reward_wait_seconds
             record.due_at = max(record.decided_at + wait, now + wait / 2)
-        complete = len(given) == record.agents or not np.isnan(record.rewards).any()
+        complete = len(given) == record.agents or not missing_count(record.rewards)
         return self.settle(record, settings) if complete or record.due_at <= now else None
 
     def settle(self, record: Round, settings: Settings) -> Evidence:
         rewards = np.full(record.agents, np.nan) if record.rewards is None else record.rewards
         default = settings.default_reward
         record.settled, record.due_at = True, None
-        missing = np.isnan(rewards)
-        if default is not None and (count := int(np.count_nonzero(missing))):
-            rewards = np.where(missing, default, rewards)
+        if default is not None and (count := missing_count(rewards)):
+            rewards = np.where(np.isnan(rewards), default, rewards)
             record.applied_default = default
             self.rewards_counted += count
             self.reward_sum += default * count

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from decision_maker.contexts import Contexts
+from decision_maker.kernels import kernel
 from protocol.arrays import Flags, Floats, Integers
 
 # Far below any score, yet finite, so that sums over a path stay ordered.
@@ -27,8 +28,20 @@ class Scores:
         self.draws[barred[self.context_of_group]] = BARRED
 
     def best_actions(self, agents: int) -> Integers:
-        best: Integers = self.draws.argmax(axis=1)
-        return best.take(self.group_of_agent[:agents])
+        return _best_columns(self.draws).take(self.group_of_agent[:agents])
+
+
+@kernel
+def _best_columns(draws: Floats) -> Integers:
+    """`argmax(axis=1)`, which NumPy is slow at for short rows."""
+    best = np.empty(len(draws), np.int32)
+    for group in range(len(draws)):
+        top, place = draws[group, 0], 0
+        for action in range(1, draws.shape[1]):
+            value = draws[group, action]
+            place, top = action if value > top else place, max(top, value)
+        best[group] = place
+    return best
 
 
 @dataclass(frozen=True)

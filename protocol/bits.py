@@ -2,7 +2,6 @@
 
 import numpy as np
 from bitarray import bitarray
-from bitarray.util import ba2int, int2ba
 
 from protocol.arrays import Flags, Integers
 from protocol.errors import BudgetOverflow, Invalid, Truncated
@@ -36,17 +35,16 @@ class BitWriter:
         self.bits += bits
 
     def write(self, value: int, width: int) -> None:
+        assert value >> width == 0
         if width:
-            self.write_bits(int2ba(value, width, endian="big"))
+            self.write_bits(bitarray(f"{value:0{width}b}", endian="big"))
 
     def write_count(self, count: int) -> None:
         """Elias gamma of count + 1, so that small counts are short."""
         self.write(count + 1, 2 * (count + 1).bit_length() - 1)
 
     def write_flags(self, flags: Flags) -> None:
-        bits = bitarray(endian="big")
-        bits.pack(flags.tobytes())
-        self.write_bits(bits)
+        self.write_bits(_as_bits(flags))
 
     def write_array(self, values: Integers, width: int) -> None:
         self.write_bits(fixed_width_bits(values, width))
@@ -70,15 +68,19 @@ def fixed_width_bits(values: Integers, width: int) -> bitarray:
     planes = np.empty((len(values), width), np.uint8)
     for position in range(width):
         planes[:, position] = values >> (width - 1 - position) & 1
-    bits = bitarray(np.packbits(planes).tobytes(), endian="big")
-    del bits[planes.size :]
+    return _as_bits(planes)
+
+
+def _as_bits(flags: Flags | Integers) -> bitarray:
+    bits = bitarray(np.packbits(flags).tobytes(), endian="big")
+    del bits[flags.size :]
     return bits
 
 
 class BitReader:
     def __init__(self, data: bytes, subject: str = "frame") -> None:
         self.bits = bitarray(data, endian="big")
-        self.position = 0
+        self._data, self.position = data, 0
         self.subject = subject
 
     @property
@@ -98,7 +100,11 @@ class BitReader:
         return self.bits[self.position - width : self.position]
 
     def read(self, width: int) -> int:
-        return ba2int(self.read_bits(width)) if width else 0
+        if (end := self.position + width) > len(self.bits):
+            raise self.truncated()
+        covering = int.from_bytes(self._data[self.position >> 3 : (end + 7) >> 3])
+        self.position = end
+        return covering >> (-end & 7) & ((1 << width) - 1)
 
     def read_count(self, most: int) -> int:
         first_one = self.bits.find(1, self.position)
@@ -144,5 +150,5 @@ class BitReader:
         """Refuse anything after the last field but the zero bits that fill its byte."""
         if self.left_bits >= 8:
             raise self.malformed(f"{self.left_bits // 8} bytes follow its last field")
-        if self.read_bits(self.left_bits).any():
+        if self.read(self.left_bits):
             raise self.malformed("its pad bits are not zero")

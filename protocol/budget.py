@@ -12,6 +12,7 @@ def as_decimal(value: float) -> tuple[int, int]:
     return int(decimal.scaleb(places)), places
 
 
+@lru_cache(maxsize=1024)
 def budget_bytes(agents: int, bits_per_agent: float) -> int:
     digits, places = as_decimal(bits_per_agent)
     return int(-(-agents * digits // (8 * 10**places)))

@@ -31,8 +31,12 @@ class Centroid:
         levels = np.rint(probabilities / probabilities.max() * (2**precision_bits - 1))
         return cls(tuple(range(len(levels))), tuple(levels.astype(np.int64).tolist()))
 
-    def table(self) -> Integers:
-        return cumulative_table(np.array(self.weights or [1] * len(self.actions)))
+    def table(self) -> list[int]:
+        if self.weights:
+            table: list[int] = cumulative_table(np.array(self.weights)).tolist()
+            return table
+        count = len(self.actions)
+        return [SCALE * place // count for place in range(1, count + 1)]
 
     def write(self, writer: BitWriter, action_count: int) -> None:
         if self.weights is not None:
@@ -98,24 +102,38 @@ class Codebook:
         actions = np.array([action for centroid in self.centroids for action in centroid.actions])
         if len(actions) == len(self.centroids):
             return actions, None
-        tables = [index * SCALE + centroid.table() for index, centroid in enumerate(self.centroids)]
-        return actions, np.concatenate(tables)
+        tables = [
+            index * SCALE + end for index, each in enumerate(self.centroids) for end in each.table()
+        ]
+        return actions, np.array(tables)
 
     @cached_property
     def probabilities(self) -> Floats:
         """Cluster by action: exactly what `sample` draws from."""
         actions, tables = self._entries
         matrix = np.zeros((len(self.centroids), self.action_count), np.float32)
-        clusters = [index for index, each in enumerate(self.centroids) for _ in each.actions]
-        matrix[clusters, actions] = 1 if tables is None else np.diff(tables, prepend=0) / SCALE
+        if tables is None:
+            matrix[np.arange(len(actions)), actions] = 1
+        else:
+            clusters = [index for index, each in enumerate(self.centroids) for _ in each.actions]
+            matrix[clusters, actions] = (tables - np.concatenate(([0], tables[:-1]))) / SCALE
         return matrix
+
+    @cached_property
+    def _only_actions(self) -> Integers:
+        return np.array(
+            [each.actions[0] if len(each.actions) == 1 else -1 for each in self.centroids]
+        )
 
     def sample(self, clusters: Integers, key: int) -> Integers:
         actions, tables = self._entries
         if tables is None:
             return actions.take(clusters)
-        points = clusters.astype(np.int64) * SCALE + draws(key, np.arange(len(clusters)))
-        return actions.take(tables.searchsorted(points, side="right"))
+        sampled = self._only_actions.take(clusters)
+        mixed = (sampled < 0).nonzero()[0]
+        points = clusters[mixed].astype(np.int64) * SCALE + draws(key, mixed)
+        sampled[mixed] = actions.take(tables.searchsorted(points, side="right"))
+        return sampled
 
     def after(self, actions: Integers) -> Self:
         """The state after a frame that carries no part of a change."""

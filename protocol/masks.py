@@ -35,7 +35,7 @@ def write_positions(writer: BitWriter, positions: Integers, size: int) -> None:
     width = rice_width(len(positions), size)
     gaps = _gaps(positions)
     writer.write_array(gaps & ((1 << width) - 1), width)
-    ends = np.cumsum((gaps >> width) + 1)
+    ends = ((gaps >> width) + 1).cumsum()
     unary = np.zeros(ends[-1], np.bool_)
     unary[ends - 1] = True
     writer.write_flags(unary)
@@ -55,7 +55,7 @@ def read_positions(reader: BitReader, size: int) -> Integers:
     if len(ends) == count:
         reader.position = start + int(ends[-1]) + 1
         order = np.arange(count)
-        positions: Integers = ((ends - order) << width) + np.cumsum(remainders) + order
+        positions: Integers = ((ends - order) << width) + remainders.cumsum() + order
         if positions[-1] < size:
             return positions
     raise reader.malformed(f"a position is past {size}")
@@ -68,7 +68,8 @@ def write_mask(writer: BitWriter, flags: Flags) -> None:
         writer.write(0b0, 1)
         return
     inverted = 2 * count > size
-    if 5 * min(count, size - count) < 2 * size:
+    # Listing can save at most a few bits of a short or an even mask, so it is not tried.
+    if 3 * min(count, size - count) + 20 < size or count == 0:
         positions = (~flags if inverted else flags).nonzero()[0]
         if positions_bits(positions, size) + 1 < size:
             writer.write(0b110 | int(inverted), 3)

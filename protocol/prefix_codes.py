@@ -77,12 +77,13 @@ class PrefixCode:
         if (width := self._fixed_width) is not None:
             whole = min(count, reader.left_bits // width) if width else count
             return reader.read_array(whole, width)
-        symbols = array("H")
+        symbols: list[int] = []
         decoder = canonical_decode(reader.bits[reader.position :], self._counts, self._order)
         # The code is complete, so the only error is an unfinished last codeword.
         with suppress(ValueError):
             symbols.extend(islice(decoder, count))
-        values = np.frombuffer(symbols, np.uint16)
+        packed = bytes(symbols) if len(self.lengths) <= 256 else array("H", symbols)
+        values: Integers = np.asarray(memoryview(packed))
         reader.position += int(self.lengths.take(values).sum())
         return values
 

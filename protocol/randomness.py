@@ -16,6 +16,8 @@ _MASK = 2**64 - 1
 _STEP = 0x9E3779B97F4A7C15
 _FIRST_FACTOR = 0xBF58476D1CE4E5B9
 _SECOND_FACTOR = 0x94D049BB133111EB
+# NumPy converts a scalar on every use, which on a small round costs as much as the arithmetic.
+_AS_ARRAYS = [np.array(n, np.uint64) for n in (_STEP, 30, _FIRST_FACTOR, 27, _SECOND_FACTOR)]
 
 
 class Purpose(IntEnum):
@@ -44,20 +46,29 @@ def round_key(seed: int, round_number: int, purpose: Purpose) -> int:
 
 def draws(key: int, counters: Integers, bits: int = SCALE_BITS) -> Integers:
     """The top `bits` bits, 31 at most, of `word(key, counter)` for each counter."""
+    step, first_shift, first_factor, second_shift, second_factor = _AS_ARRAYS
     values = counters.astype(np.uint64)
-    values *= np.uint64(_STEP)
+    values *= step
     values += np.uint64((key + _STEP) & _MASK)
-    values ^= values >> np.uint64(30)
-    values *= np.uint64(_FIRST_FACTOR)
-    values ^= values >> np.uint64(27)
-    values *= np.uint64(_SECOND_FACTOR)
+    values ^= values >> first_shift
+    values *= first_factor
+    values ^= values >> second_shift
+    values *= second_factor
     # The last step of `word` leaves its top 31 bits as they are.
+    values >>= np.uint64(64 - bits)
+    return values.view(np.int64)
+
+
+def strides(key: int, count: int, bits: int) -> Integers:
+    """The top `bits` bits of key + n * STEP for each n below `count`: evenly spread, and cheap."""
+    values = np.arange(count, dtype=np.uint64) * _AS_ARRAYS[0]
+    values += np.uint64(key)
     values >>= np.uint64(64 - bits)
     return values.view(np.int64)
 
 
 def cumulative_table(weights: Integers) -> Integers:
     """Running totals rescaled to end exactly at SCALE. A draw picks the first entry above it."""
-    totals = np.cumsum(weights, dtype=np.int64)
+    totals = weights.cumsum(dtype=np.int64)
     table: Integers = totals * SCALE // totals[-1]
     return table

@@ -33,7 +33,7 @@ _PART = 0b100
 def _write_values(writer: BitWriter, rewards: Floats) -> _Form:
     present = ~np.isnan(rewards)
     write_mask(writer, present)
-    values = rewards if present.all() else rewards[present]
+    values = rewards if np.count_nonzero(present) == len(present) else rewards[present]
     nonzero = values != 0
     write_mask(writer, nonzero)
     if np.count_nonzero(values == 1) == np.count_nonzero(nonzero):

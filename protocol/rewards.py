@@ -44,13 +44,17 @@ def reward_array(rewards: RewardList, positions: Sequence[int] | None, agents: i
 def check_range(rewards: Floats, unbounded: bool) -> None:
     least, most = (-MAX_REWARD_MAGNITUDE, MAX_REWARD_MAGNITUDE) if unbounded else (0, 1)
     outside = (rewards < least) | (rewards > most)
-    if outside.any():
+    if np.count_nonzero(outside):
         agent = outside.argmax()
         hint = "" if unbounded else '; for other rewards use reward_model "gaussian"'
         raise Invalid(
             f"the reward at position {agent} is {rewards[agent]:g}, "
             f"outside {least:g} to {most:g}{hint}"
         )
+
+
+def missing_count(rewards: Floats) -> int:
+    return int(np.count_nonzero(np.isnan(rewards)))
 
 
 def conflicts(known: Floats, offered: Floats) -> Flags:

@@ -5,7 +5,7 @@ sliding window with no search.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from protocol.control import LONGEST_WINDOW_BITS
 from protocol.errors import Invalid, Truncated
 from protocol.marginal import Marginal
 from protocol.payload import Decoded, Slot
-from protocol.randomness import SCALE, SCALE_BITS, Purpose, draws
+from protocol.randomness import SCALE, SCALE_BITS, Purpose, draws, strides
 
 _LONGEST_OFFSET_BITS = 12
-_TABLE_PAYS_FROM_DRAWS = 2000
+_TABLE_PAYS_FROM_DRAWS = 1000
 
 
 @dataclass(frozen=True)
@@ -28,25 +28,10 @@ class Trellis:
     marginal: Marginal
     window_bits: int
     ends: Integers
+    own_bits: Integers
     offsets: Integers
     offset_bits: int
     label_key: int
-
-    @classmethod
-    def of(cls, slot: Slot) -> "Trellis":
-        agents, payload_bits = slot.agents, 8 * slot.allowance_bytes
-        if payload_bits > agents * (LONGEST_WINDOW_BITS - 2):
-            raise Invalid("the frame is a trellis path at a budget that has room for raw actions")
-        for_one, shortest, longest = slot.setup.window_bits
-        window_bits = min(longest, max(shortest, for_one - index_bits(agents)))
-        window_bits = max(window_bits, -(-payload_bits // agents) + 2)
-        # Without a lead the first agents would have too few paths to choose from.
-        lead_bits = max(1, min(window_bits // 2 - 1, payload_bits // 4))
-        ends = lead_bits + np.arange(agents + 1) * (payload_bits - lead_bits) // agents
-        offset_bits = min(_LONGEST_OFFSET_BITS, index_bits(agents) + 2)
-        offsets = draws(slot.key(Purpose.TRELLIS_OFFSET), np.arange(agents), offset_bits)
-        label_key = slot.key(Purpose.TRELLIS_LABEL)
-        return cls(cited_marginal(slot), window_bits, ends, offsets, offset_bits, label_key)
 
     @cached_property
     def _action_of_point(self) -> Integers:
@@ -61,6 +46,30 @@ class Trellis:
         return self._action_of_point.take(points)
 
 
+@lru_cache(maxsize=4)
+def _ends(agents: int, payload_bits: int, window_bits: int) -> tuple[Integers, Integers]:
+    # Without a lead the first agents would have too few paths to choose from.
+    lead_bits = max(1, min(window_bits // 2 - 1, payload_bits // 4))
+    ends = lead_bits + np.arange(agents + 1) * (payload_bits - lead_bits) // agents
+    return ends, np.diff(ends)
+
+
+def trellis_of(slot: Slot) -> Trellis:
+    agents, payload_bits = slot.agents, 8 * slot.allowance_bytes
+    if payload_bits > agents * (LONGEST_WINDOW_BITS - 2):
+        raise Invalid("the frame is a trellis path at a budget that has room for raw actions")
+    for_one, shortest, longest = slot.setup.window_bits
+    window_bits = min(longest, max(shortest, for_one - index_bits(agents)))
+    window_bits = max(window_bits, -(-payload_bits // agents) + 2)
+    offset_bits = min(_LONGEST_OFFSET_BITS, index_bits(agents) + 1)
+    offsets = strides(slot.key(Purpose.TRELLIS_OFFSET), agents, offset_bits)
+    ends, own_bits = _ends(agents, payload_bits, window_bits)
+    label_key = slot.key(Purpose.TRELLIS_LABEL)
+    return Trellis(
+        cited_marginal(slot), window_bits, ends, own_bits, offsets, offset_bits, label_key
+    )
+
+
 def cited_marginal(slot: Slot) -> Marginal:
     if not isinstance(slot.state, Marginal):
         raise Invalid("the frame is for the trellis scheme, and this bandit does not use it")
@@ -73,14 +82,12 @@ def read_trellis(slot: Slot, payload: bytes) -> Decoded:
             f"the frame is truncated: its payload has {len(payload)} of "
             f"{slot.allowance_bytes} bytes"
         )
-    trellis = Trellis.of(slot)
-    ends = trellis.ends[1:]
+    trellis = trellis_of(slot)
     # words[j] is the four bytes that end with byte j of the payload.
     padded = bytes(3) + payload
     words = np.ndarray(len(payload), ">u4", padded, strides=1).astype(np.int64)
-    last = ends - 1
+    last, own_bits = trellis.ends[1:] - 1, trellis.own_bits
     windows = words.take(last >> 3) >> (7 - (last & 7)) & ((1 << trellis.window_bits) - 1)
-    own_bits = ends - trellis.ends[:-1]
     nodes = trellis.offsets + (windows >> own_bits)
     actions = trellis.labels(nodes, windows & ((1 << own_bits) - 1), own_bits)
     return Decoded(actions, trellis.marginal.after(actions))

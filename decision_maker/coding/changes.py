@@ -19,13 +19,15 @@ def packed_change(old: Codebook, new: Codebook) -> bytes:
 
 
 def unfinished_change(job: Job) -> bytes:
-    """The change whose start the cited state holds, or nothing."""
+    """The change whose start the cited state holds, or nothing.
+
+    The encoder's memory is the packed codebook that it is changing, then the whole change.
+    """
     codebook = cited_codebook(job.slot)
-    base, change = job.memory[: len(codebook.packed) - len(codebook.pending)], b""
     # On a lossy link the cited state may belong to an earlier change than the one in memory.
-    if codebook.pending and base + codebook.pending == codebook.packed:
-        change = job.memory[len(base) :]
-    return change if change.startswith(codebook.pending) and change != codebook.pending else b""
+    if not codebook.pending or not job.memory.startswith(codebook.packed):
+        return b""
+    return job.memory[len(codebook.packed) - len(codebook.pending) :]
 
 
 def send(slot: Slot, change: bytes, write_indices: IndexWriter) -> Encoded:

@@ -18,39 +18,56 @@ from protocol.codebook import Codebook
 from protocol.frames import Kind
 from protocol.limits import MAX_CLUSTERS
 from protocol.masks import positions_bits
+from protocol.payload import Slot
 from protocol.randomness import Purpose
 from protocol.raw import raw_bytes, write_raw
 
-# Codebooks are fitted to a sample of this many agents, made up from recent rounds if need be.
-FEWEST_SAMPLED = 256
-MOST_SAMPLED = 1024
+# Codebooks are fitted to a sample of agents, made up from recent rounds if need be.
+_FEWEST_SAMPLED = 100
+_SAMPLED = 512
+_MOST_SAMPLED = 8192
 # A change must repay its bits within this many rounds, or this many agents if that is longer.
-PAYBACK_ROUNDS = 10
-PAYBACK_AGENTS = 300
+_PAYBACK_ROUNDS = 10
+_PAYBACK_AGENTS = 300
 _POLICY_PRECISION_BITS = 3
+# Every proposal is tried in the first rounds, and in rounds that can pay for it. Otherwise one is.
+_ALL_PROPOSALS_UNTIL_AGE = 12
 _ALL_PROPOSALS_FROM_AGENTS = 500
-_ALL_PROPOSALS_UNTIL_ROUND = 20
+# Reviews are how a small codebook explores. As the policy ages they come less often, down to this.
+_LONGEST_REVIEW_ROUNDS = 6
+_ALWAYS_REVIEWED_FROM_AGENTS = 50_000
+
+
+def _is_review(slot: Slot) -> bool:
+    """By lot and not by count, since a controller may get only every second round, say."""
+    period = min(
+        1 + (slot.round - slot.setup.first_round) // 64,
+        1 + slot.agents // 16,
+        _LONGEST_REVIEW_ROUNDS,
+    )
+    return slot.agents >= _ALWAYS_REVIEWED_FROM_AGENTS or slot.key(Purpose.ENCODER) % period == 0
 
 
 def encode(job: Job) -> Encoded:
     slot = job.slot
-    scores = job.scores(FEWEST_SAMPLED)
-    count = len(scores.group_of_agent)
-    # An odd stride through the agents, since callers often sort them by context.
-    picks = np.arange(min(count, MOST_SAMPLED)) * 1_000_003 % count
-    sample = Sample(scores, scores.group_of_agent[picks], slot.agents, 8 * slot.allowance_bytes)
+    raw_size = raw_bytes(slot.agents, slot.action_count)
+    raw_fits = raw_size <= slot.allowance_bytes
+    reviewing = raw_fits or _is_review(slot)
+    scores = job.scores(_FEWEST_SAMPLED if reviewing else 0)
+    groups = scores.group_of_agent
+    if len(groups) > (size := min(_MOST_SAMPLED, max(_SAMPLED, slot.agents // 20))):
+        # A stride through all the agents, since callers often sort them by context.
+        groups = groups[np.arange(size) * 1_000_003 % len(groups)]
+    sample = Sample(scores, groups, slot.agents, 8 * slot.allowance_bytes)
 
     def indices(writer: BitWriter, codebook: Codebook) -> None:
         write_indices(writer, slot, codebook, _clusters(sample, codebook, writer.free_bits))
 
-    if change := unfinished_change(job):
+    if (change := unfinished_change(job)) or not reviewing:
         return send(slot, change, indices)
-    raw_size = raw_bytes(slot.agents, slot.action_count)
-    raw_fits = raw_size <= slot.allowance_bytes
     if not (raw_fits and raw_size <= 1):
         change, value = _best_change(job, sample, whole_only=raw_fits)
-        best_possible = float(sample.draws.max(axis=1).mean(dtype=np.float64))
-        if not raw_fits or value > best_possible - sample.least_cost(8 * raw_size):
+        if not raw_fits or value > sample.best_value - sample.least_cost(8 * raw_size):
             return send(slot, change, indices)
     return Encoded(Kind.RAW, write_raw(slot, scores.best_actions(slot.agents)))
 
@@ -59,7 +76,7 @@ def _best_change(job: Job, sample: Sample, whole_only: bool) -> tuple[bytes, flo
     """The change to make, if any, and the mean value per agent over the payback time."""
     slot, current = job.slot, cited_codebook(job.slot)
     now = sample.worth(current, sample.values(current), sample.bits)
-    horizon = max(PAYBACK_ROUNDS, PAYBACK_AGENTS / slot.agents)
+    horizon = max(_PAYBACK_ROUNDS, _PAYBACK_AGENTS / slot.agents)
     best, best_value = b"", now.value
     if current.pending:
         # The rest of this change is forgotten. A frame with no change clears it at both ends.
@@ -93,8 +110,13 @@ def _proposals(job: Job, sample: Sample, current: Codebook) -> Iterable[Codebook
         key = slot.key(Purpose.ENCODER)
         new = policy_codebook(job.policy(), clusters, distortion, _POLICY_PRECISION_BITS, key)
         return [new.arranged_after(current)]
-    thorough = slot.agents >= _ALL_PROPOSALS_FROM_AGENTS or slot.round <= _ALL_PROPOSALS_UNTIL_ROUND
-    return proposals(sample, current, job.safe_actions, None if thorough else slot.round)
+    thorough = (
+        slot.agents >= _ALL_PROPOSALS_FROM_AGENTS
+        or slot.round - slot.setup.first_round < _ALL_PROPOSALS_UNTIL_AGE
+    )
+    return proposals(
+        sample, current, job.safe_actions, None if thorough else slot.key(Purpose.ENCODER) >> 32
+    )
 
 
 def _clusters(sample: Sample, codebook: Codebook, bits: int) -> Integers:

@@ -1,8 +1,9 @@
 """Proposing codebooks for a sample of agents, and saying what each would earn."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from protocol.prefix_codes import huffman_lengths
 # A cluster with this share of the agents costs less unlisted than with a codeword.
 _SPARSE_FROM_SHARE = 0.6
 # Actions within this many standard errors of a cluster's best one share the cluster with it.
-_TIE_ERRORS = 0.5
+_TIE_ERRORS = 1.0
 # Another cluster's leader does so only if next to nothing tells the two apart.
 _LEADER_TIE_ERRORS = 0.02
 # A codebook with clusters to spare gives every other action a long codeword, out of this share of
@@ -57,6 +58,10 @@ class Sample:
     @cached_property
     def typical_gain(self) -> float:
         return _typical_gain(self.draws)
+
+    @property
+    def best_value(self) -> float:
+        return float(self.draws.max(axis=1).mean(dtype=np.float64))
 
     def values(self, codebook: Codebook) -> Floats:
         return merits(self.draws, codebook.probabilities, REWARD)
@@ -129,7 +134,8 @@ def _codebook(
     clusters = np.minimum(leaders.searchsorted(actions), len(leaders) - 1).astype(np.int32)
     if safe_actions is None:
         ties = _ties(scores.centre, scores.spread, contexts, clusters.take(labels), leaders)
-        centroids = tuple(Centroid(tuple(row.nonzero()[0].tolist())) for row in ties)
+        tied = iter(ties.nonzero()[1].tolist())
+        centroids = tuple(Centroid(tuple(islice(tied, size))) for size in ties.sum(axis=1).tolist())
     else:
         centroids = tuple(Centroid((leader,)) for leader in leaders.tolist())
     place = min(int(leaders.searchsorted(default)), len(leaders) - 1)
@@ -145,9 +151,7 @@ def _codebook(
         lengths = list(huffman_lengths([1] * len(weights)))
     if sparse:
         lengths.insert(place, 0)
-    return replace(
-        Codebook(count), centroids=centroids, lengths=tuple(lengths), default=place, sparse=sparse
-    )
+    return Codebook(count, centroids, tuple(lengths), place, sparse)
 
 
 @kernel
@@ -239,6 +243,9 @@ def _ties(
     totals = np.empty(width, np.float32)
     for cluster in range(clusters):
         leader = leaders[cluster]
+        ties[cluster, leader] = True
+        if sizes[cluster] == 0:
+            continue
         variance = 0.0
         totals[:] = 0
         for context in range(len(centre)):

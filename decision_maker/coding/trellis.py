@@ -11,7 +11,7 @@ from protocol.frames import Kind
 from protocol.payload import Slot
 from protocol.randomness import SCALE
 from protocol.raw import raw_bytes, write_raw
-from protocol.trellis import Trellis, cited_marginal
+from protocol.trellis import Trellis, cited_marginal, trellis_of
 from protocol.uniform_play import plays_uniformly
 
 # An exact payload is tried when its ideal length is within this factor of the allowance.
@@ -28,17 +28,11 @@ def encode(job: Job) -> Encoded:
         groups = np.where(
             plays_uniformly(slot.setup, slot.round, slot.agents), np.int32(-1), groups
         )
-    trellis = Trellis.of(slot)
+    trellis = trellis_of(slot)
     writer = BitWriter(slot.allowance_bytes)
+    labels, firsts = _labels(trellis)
     writer.write_flags(
-        best_path(
-            scores.draws,
-            groups,
-            *_label_pools(trellis),
-            trellis.ends,
-            trellis.offsets,
-            trellis.window_bits,
-        )
+        best_path(scores.draws, groups, labels, firsts, trellis.ends, trellis.window_bits)
     )
     return Encoded(Kind.TRELLIS, writer.to_bytes())
 
@@ -53,13 +47,16 @@ def _exact(slot: Slot, wanted: Integers) -> Encoded | None:
     return Encoded(Kind.RAW, write_raw(slot, wanted)) if raw_size == room else None
 
 
-def _label_pools(trellis: Trellis) -> tuple[Integers, Integers]:
-    """Every branch's action, as branch by node, for agents with fewer and with more own bits."""
-    agents = len(trellis.offsets)
-    fewer, uneven = divmod(int(trellis.ends[-1] - trellis.ends[0]), agents)
+def _labels(trellis: Trellis) -> tuple[Integers, Integers]:
+    """Every branch's action in one array, and where each agent's windows start in it.
+
+    Agents have one of two numbers of own bits, and each number has its own stretch of the array.
+    """
+    own_bits = trellis.own_bits
+    fewer, uneven = divmod(int(trellis.ends[-1] - trellis.ends[0]), len(own_bits))
     pools = []
-    for own_bits in (fewer, fewer + 1)[: 1 + bool(uneven)]:
-        nodes = np.arange((1 << trellis.offset_bits) + (1 << (trellis.window_bits - own_bits)))
-        labels = trellis.labels(nodes, np.arange(1 << own_bits)[:, None], own_bits)
-        pools.append(labels.astype(np.uint16, copy=False))
-    return pools[0], pools[-1]
+    for bits in (fewer, fewer + 1)[: 1 + bool(uneven)]:
+        nodes = np.arange((1 << trellis.offset_bits) + (1 << (trellis.window_bits - bits)))
+        pools.append(trellis.labels(nodes, np.arange(1 << bits)[:, None], bits).T.ravel())
+    firsts = (trellis.offsets << own_bits) + (own_bits - fewer) * len(pools[0])
+    return np.concatenate(pools, dtype=np.uint16, casting="unsafe"), firsts

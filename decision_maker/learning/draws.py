@@ -36,9 +36,9 @@ def _draw(
 ) -> Floats:
     width = centre.shape[1]
     values = np.empty((len(rows), width), np.float32)
-    for group, row in enumerate(rows):
-        middle, size, out = centre[row], spread[row], values[group]
-        window = noise[starts[group] : starts[group] + width]
+    for group in range(len(rows)):
+        row, start = np.uint64(rows[group]), np.uint64(starts[group])
         for action in range(width):
-            out[action] = middle[action] + size[action] * window[action]
+            size = spread[row, action] * noise[start + np.uint64(action)]
+            values[group, action] = centre[row, action] + size
     return values

@@ -37,7 +37,7 @@ class Evidence:
     ) -> Self:
         """From one reward for each agent, NaN for none. They may replace a default that counted."""
         of_agent, names = contexts.of_agent, contexts.names
-        if (missing := np.isnan(rewards)).any():
+        if np.count_nonzero(missing := np.isnan(rewards)):
             given = ~missing
             of_agent, actions, rewards = of_agent[given], actions[given], rewards[given]
         origin = float(rewards.mean()) if unbounded and len(rewards) else 0.0
@@ -50,7 +50,7 @@ class Evidence:
             squares -= (replacing - origin) ** 2
         width = int(actions.max(initial=0)) + 1
         if len(names) * width < len(sums):
-            cells = of_agent * width + actions
+            cells = (of_agent * width + actions).astype(np.intp)
             used = np.bincount(cells).nonzero()[0]
             counts, sums, squares = (
                 np.bincount(cells, column).astype(float)[used] for column in (counts, sums, squares)

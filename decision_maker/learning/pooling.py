@@ -222,7 +222,7 @@ def posteriors(
         evidence = max(0.0, outcomes) / len(live)
         prior = np.float32(_PRIOR_TRUST * (1 / rho - 1) / (1 + evidence / _PRIOR_HALVES_AT))
         rate = all_sums / max(all_pulls, one)
-        pulls_an_outcome = 0.25 / max(1e-6, rate * (1 - rate)) if bounded else 1.0
+        pulls_an_outcome = 0.25 / max(1e-6, float(rate * (1 - rate))) if bounded else 1.0
         look = np.float32(
             _SECOND_LOOK * np.log1p((evidence / _SECOND_LOOK_AT) ** 2) * pulls_an_outcome
         )

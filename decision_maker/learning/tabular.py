@@ -48,7 +48,7 @@ class TabularLearner(Learner):
 
     def _rows_made(self, names: list[str]) -> Integers:
         rows = self.rows(names)
-        if not rows.all():
+        if np.count_nonzero(rows) < len(rows):
             for place in (rows == 0).nonzero()[0].tolist():
                 rows[place] = self.row_of[names[place]] = len(self.row_of) + 1
             if (short := len(self.row_of) + 1 - len(self.table)) > 0:
