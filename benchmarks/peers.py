@@ -86,7 +86,7 @@ class BayesianBandits:
 
 
 class VowpalWabbit:
-    """SquareCB. It has no batch call, so each agent is one example."""
+    """SquareCB. It predicts once for each distinct context, and learns from each agent."""
 
     def __init__(self, contexts: int, actions: int, options: str = "--squarecb") -> None:
         from vowpalwabbit import Workspace
@@ -98,8 +98,9 @@ class VowpalWabbit:
         return f"c{context}"
 
     def decide(self, contexts: np.ndarray) -> np.ndarray:
-        self.lines = [self.features(context) for context in contexts]
-        self.chances = np.array([self.workspace.predict(f"| {line}") for line in self.lines])
+        self.lines = [self.features(context) for context in contexts.tolist()]
+        predicted = {line: self.workspace.predict(f"| {line}") for line in set(self.lines)}
+        self.chances = np.array([predicted[line] for line in self.lines])
         totals = self.chances.cumsum(axis=1)
         return (totals < self.random.random((len(totals), 1)) * totals[:, -1:]).sum(axis=1)
 

@@ -11,6 +11,8 @@ _LONGEST_NUMBER_BITS = 63
 
 def varint(value: int) -> bytes:
     """Unsigned LEB128: seven bits a byte, low bits first, the top bit set on all but the last."""
+    if value <= 0x7F:
+        return bytes((value,))
     groups = bytearray()
     while value > 0x7F:
         groups.append(value & 0x7F | 0x80)

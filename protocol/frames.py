@@ -43,7 +43,7 @@ def read_kind(reader: BitReader) -> Kind:
 
 
 def header_bytes(handle: int, agents: int) -> int:
-    return 4 + len(varint(handle)) + len(varint(agents))
+    return 4 + len(varint(handle) + varint(agents))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ Integers only, so that both ends draw the same numbers on any machine.
 """
 
 from enum import IntEnum
+from functools import lru_cache
 
 import numpy as np
 
@@ -40,6 +41,7 @@ def word(key: int, counter: int) -> int:
     return value ^ value >> 31
 
 
+@lru_cache(maxsize=64)
 def round_key(seed: int, round_number: int, purpose: Purpose) -> int:
     return word(word(seed, round_number), purpose)
 

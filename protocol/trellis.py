@@ -15,7 +15,7 @@ from protocol.control import LONGEST_WINDOW_BITS
 from protocol.errors import Invalid, Truncated
 from protocol.marginal import Marginal
 from protocol.payload import Decoded, Slot
-from protocol.randomness import SCALE, SCALE_BITS, Purpose, draws, strides
+from protocol.randomness import SCALE_BITS, Purpose, draws, strides
 
 _LONGEST_OFFSET_BITS = 12
 _TABLE_PAYS_FROM_DRAWS = 1000
@@ -36,11 +36,19 @@ class Trellis:
     @cached_property
     def _action_of_point(self) -> Integers:
         frequencies = self.marginal.frequencies
-        return np.arange(len(frequencies), dtype=np.uint16).repeat(frequencies)
+        if len(frequencies) > 256:
+            return np.arange(len(frequencies), dtype=np.uint16).repeat(frequencies)
+        # Filling bytes is many times quicker than NumPy's repeat.
+        runs = (bytes([action]) * count for action, count in enumerate(frequencies.tolist()))
+        return np.frombuffer(b"".join(runs), np.uint8)
 
-    def labels(self, nodes: Integers, branches: Integers, own_bits: Integers | int) -> Integers:
-        """The action on each branch. Siblings take evenly spaced points of the marginal's table."""
-        points = (draws(self.label_key, nodes) + (branches << SCALE_BITS >> own_bits)) & (SCALE - 1)
+    def points(self, nodes: Integers) -> Integers:
+        """Where in the marginal's table each node's first branch falls."""
+        return draws(self.label_key, nodes).astype(np.uint16)
+
+    def labels(self, points: Integers, branches: Integers, own_bits: Integers | int) -> Integers:
+        """The action on each branch. Siblings take evenly spaced points, wrapping at the end."""
+        points = points + (branches << SCALE_BITS >> own_bits).astype(np.uint16)
         if points.size < _TABLE_PAYS_FROM_DRAWS:
             return self.marginal.table.searchsorted(points, side="right")
         return self._action_of_point.take(points)
@@ -85,9 +93,9 @@ def read_trellis(slot: Slot, payload: bytes) -> Decoded:
     trellis = trellis_of(slot)
     # words[j] is the four bytes that end with byte j of the payload.
     padded = bytes(3) + payload
-    words = np.ndarray(len(payload), ">u4", padded, strides=1).astype(np.int64)
+    words = np.ndarray((len(payload),), ">u4", padded, 0, (1,)).astype(np.int64)
     last, own_bits = trellis.ends[1:] - 1, trellis.own_bits
     windows = words.take(last >> 3) >> (7 - (last & 7)) & ((1 << trellis.window_bits) - 1)
     nodes = trellis.offsets + (windows >> own_bits)
-    actions = trellis.labels(nodes, windows & ((1 << own_bits) - 1), own_bits)
+    actions = trellis.labels(trellis.points(nodes), windows & ((1 << own_bits) - 1), own_bits)
     return Decoded(actions, trellis.marginal.after(actions))

@@ -25,6 +25,7 @@ from serving.delivery import End
 from serving.guard import Guard
 from serving.http_link import LINK_PATH, HttpLink
 from serving.logs import set_up_logs
+from serving.memory import keep_freed_memory
 from serving.options import Options
 from serving.outbox import Lane
 from serving.problems import problem, problem_for
@@ -148,6 +149,7 @@ class Server:
     def run(self) -> None:
         options = self.options
         set_up_logs()
+        keep_freed_memory()
         config = uvicorn.Config(
             Guard(self._dispatch, options),
             log_config=None,

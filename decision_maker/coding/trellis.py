@@ -54,9 +54,10 @@ def _labels(trellis: Trellis) -> tuple[Integers, Integers]:
     """
     own_bits = trellis.own_bits
     fewer, uneven = divmod(int(trellis.ends[-1] - trellis.ends[0]), len(own_bits))
-    pools = []
+    offsets, states = 1 << trellis.offset_bits, 1 << (trellis.window_bits - fewer)
+    points, pools = trellis.points(np.arange(offsets + states)), []
     for bits in (fewer, fewer + 1)[: 1 + bool(uneven)]:
-        nodes = np.arange((1 << trellis.offset_bits) + (1 << (trellis.window_bits - bits)))
-        pools.append(trellis.labels(nodes, np.arange(1 << bits)[:, None], bits).T.ravel())
+        used = points[: offsets + (states >> (bits - fewer))]
+        pools.append(trellis.labels(used, np.arange(1 << bits)[:, None], bits).T.ravel())
     firsts = (trellis.offsets << own_bits) + (own_bits - fewer) * len(pools[0])
     return np.concatenate(pools, dtype=np.uint16, casting="unsafe"), firsts

@@ -10,8 +10,9 @@ from decision_maker.learning.evidence import Evidence
 from decision_maker.scores import Scores
 from protocol.arrays import Flags, Floats, Integers
 
-# Past this many draws in a round, agents of one context share them.
-MOST_DRAWS = 2**22
+# Past this many draws or rows of them in a round, agents of one context share rows.
+_MOST_DRAWS = 2**22
+_MOST_GROUPS = 2**17
 _POLICY_DRAWS = 1024
 
 Snapshot = dict[str, Any]
@@ -85,7 +86,7 @@ class Learner(ABC):
 
     @staticmethod
     def most_groups(live: Integers) -> int:
-        return MOST_DRAWS // len(live)
+        return min(_MOST_GROUPS, _MOST_DRAWS // len(live))
 
     def fading(self, rounds: Any) -> Any:
         """The weight left to evidence after so many rounds."""
