@@ -4,7 +4,7 @@ import argparse
 import os
 from importlib import import_module
 
-NAMES = ("regret", "speed", "rest", "growth", "round_trip")
+NAMES = ("regret", "speed", "rest", "growth", "round_trip", "lossy", "thin_link", "fuzz")
 
 
 def main() -> None:

@@ -23,6 +23,9 @@ _CLAIM_POLL_SECONDS = 0.003
 
 
 class Link(Protocol):
+    def open(self) -> None:
+        """Called once the event loop runs."""
+
     async def send(self, message: bytes) -> Refusal | None:
         """The other end's answer, None if it accepted. Raises LinkDown if there is none."""
 

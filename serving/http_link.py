@@ -21,9 +21,9 @@ _SLOWEST_BYTES_PER_SECOND = 100
 _has_sent: ContextVar[bool] = ContextVar("has_sent")
 
 
-def answer_seconds(message: bytes) -> float:
+def answer_seconds(size_bytes: int) -> float:
     """How long to wait for an answer, allowing for a link of under 1 kbit/s."""
-    return 30 + len(message) / _SLOWEST_BYTES_PER_SECOND
+    return 30 + size_bytes / _SLOWEST_BYTES_PER_SECOND
 
 
 class _Stream(httpcore.AsyncNetworkStream):
@@ -92,12 +92,15 @@ class HttpLink:
         self._url = httpx.URL(url.rstrip("/") + LINK_PATH)
         self._transport = _Transport(meter, tls)
 
+    def open(self) -> None:
+        """Connections are made as messages need them."""
+
     async def send(self, message: bytes) -> Refusal | None:
         # A bare request has no header but Host and Content-Length. A client would add four.
         request = httpx.Request("POST", self._url, content=message)
         _has_sent.set(False)
         try:
-            async with asyncio.timeout(answer_seconds(message)):
+            async with asyncio.timeout(answer_seconds(len(message))):
                 response = await self._transport.handle_async_request(request)
                 await response.aread()
         except (httpx.TransportError, OSError) as error:

@@ -24,6 +24,7 @@ class Options:
     # The other end's URL by name. The controller has one peer at most.
     peers: dict[str, str]
     host: str = "127.0.0.1"
+    # "http" or "websocket" at the decision maker. The controller takes "either".
     link: str = "http"
     database_url: str | None = field(default=None, repr=False)
     api_key: str | None = field(default=None, repr=False)
@@ -45,6 +46,8 @@ class Options:
         for option, key in (("--api-key", self.api_key), ("--link-key", self.link_key)):
             if key and len(key) < SHORTEST_KEY_CHARACTERS:
                 raise Invalid(f"{option} must have at least {SHORTEST_KEY_CHARACTERS} characters")
+        if self.link not in ("http", "websocket", "either"):
+            raise Invalid("--link must be http or websocket")
         if bool(self.tls_cert) != bool(self.tls_key):
             raise Invalid("--tls-cert and --tls-key go together")
         for name, url in self.peers.items():

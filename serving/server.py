@@ -15,8 +15,10 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
+from starlette.websockets import WebSocket
 
 from protocol.errors import Invalid, Refusal, Unavailable
+from protocol.limits import MAX_BODY_BYTES
 from protocol.media import PROBLEM_TYPE
 from protocol.messages import Problem
 from serving.bodies import Body
@@ -25,11 +27,11 @@ from serving.delivery import End
 from serving.guard import Guard
 from serving.http_link import LINK_PATH, HttpLink
 from serving.logs import set_up_logs
-from serving.memory import keep_freed_memory
 from serving.options import Options
 from serving.outbox import Lane
 from serving.problems import problem, problem_for
 from serving.sockets import CountingSocket, SocketMeter, listen
+from serving.websocket_link import AnsweringLink, DiallingLink
 from serving.workers import Workers
 
 _log = logging.getLogger("bitbandit.server")
@@ -46,10 +48,7 @@ class Server:
         self.end, self.options = end, options
         self.socket_meter = SocketMeter()
         self._listener: CountingSocket | None = None
-        self.links: dict[str, Link] = {
-            name: HttpLink(url, self.socket_meter, self.client_tls(url))
-            for name, url in options.peers.items()
-        }
+        self.links = {name: self._link(url) for name, url in options.peers.items()}
         self.workers = Workers(may_run_inline=not end.database.shared)
         self.courier = Courier(end, self.links, self.workers, options.delivery_wait_seconds)
         # More work for each tick of the clock.
@@ -76,10 +75,14 @@ class Server:
             """What waits for the other end and why, and what it refused for good."""
             return await self.workers.run(self.link_state)
 
-    def client_tls(self, url: str) -> ssl.SSLContext:
+    def _link(self, url: str) -> Link:
+        tls, key = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), self.end.link_key
         if url.startswith("https"):
-            return ssl.create_default_context(cafile=self.options.tls_ca)
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            tls = ssl.create_default_context(cafile=self.options.tls_ca)
+        if self.options.link == "websocket":
+            return DiallingLink(url, self.socket_meter, tls, key, self.receive)
+        http = HttpLink(url, self.socket_meter, tls)
+        return AnsweringLink(http, key, self.receive) if self.options.link == "either" else http
 
     def count_as_link(self, scope: Scope) -> None:
         if self._listener and (connection := self._listener.accepted.get(tuple(scope["client"]))):
@@ -92,10 +95,14 @@ class Server:
 
     async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
         """The link's own path skips the web framework, which would double its cost."""
-        if scope["type"] != "http" or (scope["path"], scope["method"]) != (LINK_PATH, "POST"):
+        if scope.get("path") != LINK_PATH or scope.get("method", "POST") != "POST":
             await self.app(scope, receive, send)
             return
         self.count_as_link(scope)
+        if scope["type"] == "websocket":
+            socket, link = WebSocket(scope, receive, send), next(iter(self.links.values()), None)
+            await (link.answer(socket) if isinstance(link, AnsweringLink) else socket.close())
+            return
         try:
             await self.receive((await Body.of(Request(scope, receive))).data)
             response = Response(status_code=204)
@@ -138,6 +145,8 @@ class Server:
 
     @asynccontextmanager
     async def _lifespan(self, _: FastAPI) -> AsyncIterator[None]:
+        for link in self.links.values():
+            link.open()
         clock = asyncio.create_task(self._keep_time())
         yield
         clock.cancel()
@@ -149,7 +158,6 @@ class Server:
     def run(self) -> None:
         options = self.options
         set_up_logs()
-        keep_freed_memory()
         config = uvicorn.Config(
             Guard(self._dispatch, options),
             log_config=None,
@@ -157,6 +165,10 @@ class Server:
             server_header=False,
             date_header=False,
             proxy_headers=False,
+            ws="websockets-sansio",
+            ws_ping_interval=None,
+            ws_per_message_deflate=False,
+            ws_max_size=MAX_BODY_BYTES,
             timeout_keep_alive=_IDLE_SECONDS,
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
             ssl_certfile=options.tls_cert,

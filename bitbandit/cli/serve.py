@@ -46,4 +46,5 @@ def controller(arguments: Namespace) -> None:
     from controller.api import controller_server
     from controller.end import DECISION_MAKER
 
-    controller_server(_options(arguments, {DECISION_MAKER: arguments.decision_maker_url})).run()
+    peers = {DECISION_MAKER: arguments.decision_maker_url}
+    controller_server(_options(arguments, peers, link="either")).run()

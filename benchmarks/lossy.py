@@ -1,0 +1,36 @@
+"""Regret when a fifth of the frames are lost, and under hard caps on their size."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from benchmarks.rig import Row
+from bitbandit.simulation.environment import load_environment
+from tests import lossy
+
+
+def measure() -> Iterator[Row]:
+    world = load_environment("paper-deterministic")
+    for scheme in ("cluster", "trellis"):
+        clean = [lossy.run(world, 100, 200, 0, seed, scheme=scheme) for seed in range(10)]
+        runs = [
+            lossy.run(world, 100, 200, 0.2, seed, scheme=scheme, delivery="external")
+            for seed in range(10)
+        ]
+        yield {
+            "20% lost, 100 agents, 2 bits": scheme,
+            "Wrong actions": sum(run.wrong for run in runs),
+            "Arrivals decoded": f"{sum(r.decoded for r in runs) / sum(r.arrived for r in runs):.1%}",
+            "Regret per served agent, to lossless": f"{np.mean([r.regret for r in runs]) / np.mean([r.regret for r in clean]):.2f}",
+        }
+    for cap, agents in ((51, 200), (8, 16)):
+        for scheme in ("cluster", "trellis"):
+            run = lossy.run(
+                world, agents, 1000, 0.2, 1, scheme=scheme, delivery="external", max_frame_bytes=cap
+            )
+            yield {
+                "Cap": f"{cap} bytes, {agents} agents, {scheme}",
+                "Largest frame or report": run.largest_bytes,
+                "Regret per agent at the end": f"{run.late_regret:.3f}",
+                "With random actions": f"{world.gaps.mean():.3f}",
+            }

@@ -1,0 +1,63 @@
+"""Both ends in memory, with a link that loses, repeats and reorders frames."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from controller.receiver import Receiver
+from decision_maker.bandit import Bandit
+from decision_maker.contexts import Contexts
+from protocol.errors import MissingState
+from protocol.frames import Header
+from protocol.reports import Report
+from protocol.settings import Settings
+
+
+@dataclass
+class Tally:
+    arrived: int = 0
+    decoded: int = 0
+    wrong: int = 0
+    regret: float = 0.0
+    late_regret: float = 0.0
+    largest_bytes: int = 0
+
+
+def run(world, agents, served_rounds, loss, seed, **settings):
+    """Play until so many rounds were served. With any loss, a tenth come late and a tenth twice."""
+    chosen = Settings(actions=world.actions, seed=seed, **{"bits_per_agent": 2} | settings)
+    bandit, random, tally = Bandit("b", 0, chosen), np.random.default_rng(seed), Tally()
+    receiver, states, in_flight = Receiver([bandit.open_channel("default", 1)]), {}, []
+    while tally.arrived < served_rounds:
+        contexts = world.draw_contexts(random, agents)
+        record = bandit.decide(Contexts.checked(contexts), "default", 0)
+        tally.largest_bytes = max(tally.largest_bytes, len(record.frame))
+        copies = (random.random() >= loss) * (1 + (loss and random.random() < 0.1))
+        for _ in range(copies):
+            delay = random.integers(1, 6) if loss and random.random() < 0.1 else 0
+            in_flight.append((record.number + delay, record, contexts))
+        due = [each for each in in_flight if each[0] <= bandit.rounds]
+        in_flight = [each for each in in_flight if each[0] > bandit.rounds]
+        for _, record, contexts in reversed(due):
+            repeat = record.number in states
+            tally.arrived += not repeat
+            try:
+                served, state = receiver.receive(
+                    Header.read(record.frame), record.frame, lambda _, n: states.get(n)
+                )
+            except MissingState:
+                continue
+            tally.wrong += (
+                served.number != record.number or (served.actions != record.actions).any()
+            )
+            states[served.number] = state
+            if repeat:
+                continue
+            tally.decoded += 1
+            regret = world.gaps[contexts, served.actions].mean()
+            tally.regret += regret / served_rounds
+            tally.late_regret += 0.05 * (regret - tally.late_regret)
+            for data in served.report(world.draw_rewards(random, contexts, served.actions)):
+                tally.largest_bytes = max(tally.largest_bytes, len(data))
+                bandit.reward(record, Report.read(data).rewards(1, agents), 0)
+    return tally
