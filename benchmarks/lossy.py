@@ -17,11 +17,13 @@ def measure() -> Iterator[Row]:
             lossy.run(world, 100, 200, 0.2, seed, scheme=scheme, delivery="external")
             for seed in range(10)
         ]
+        decoded = sum(run.decoded for run in runs) / sum(run.arrived for run in runs)
+        ratio = np.mean([run.regret for run in runs]) / np.mean([run.regret for run in clean])
         yield {
             "20% lost, 100 agents, 2 bits": scheme,
             "Wrong actions": sum(run.wrong for run in runs),
-            "Arrivals decoded": f"{sum(r.decoded for r in runs) / sum(r.arrived for r in runs):.1%}",
-            "Regret per served agent, to lossless": f"{np.mean([r.regret for r in runs]) / np.mean([r.regret for r in clean]):.2f}",
+            "Arrivals decoded": f"{decoded:.1%}",
+            "Regret per served agent, to lossless": f"{ratio:.2f}",
         }
     for cap, agents in ((51, 200), (8, 16)):
         for scheme in ("cluster", "trellis"):

@@ -64,6 +64,8 @@ def _ends(agents: int, payload_bits: int, window_bits: int) -> tuple[Integers, I
 
 def trellis_of(slot: Slot) -> Trellis:
     agents, payload_bits = slot.agents, 8 * slot.allowance_bytes
+    if payload_bits <= 0:
+        raise Invalid("the frame is a trellis path, and the frame cap leaves no room for one")
     if payload_bits > agents * (LONGEST_WINDOW_BITS - 2):
         raise Invalid("the frame is a trellis path at a budget that has room for raw actions")
     for_one, shortest, longest = slot.setup.window_bits
