@@ -7,8 +7,10 @@ import polars as pl
 from bitbandit.files.tables import Table
 from protocol.names import ESCAPED_IN_SPREADSHEETS
 
-# "1,234" is a thousand and more in some countries, and a little over one in others.
-_COULD_BE_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+# What may stand between thousands, for each decimal mark.
+_GROUPING = {".": r"[,'\s]", ",": r"[.'\s]"}
+_ADVICE = "write numbers one way, such as 1234.5"
+_MEANT_AS_A_NUMBER = r"^[^\p{L}]+$|^[+-]?[.,]?\d|^#|^(n/?a|nan|null|inf)$"
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 
 
@@ -47,17 +49,51 @@ def numbers(table: Table, titles: Sequence[str]) -> list[pl.Series]:
     return values
 
 
+def holds_remarks(table: Table, title: str) -> bool:
+    """Whether a column has words, and nothing that is or stands in for a number."""
+    if table.column(title).dtype != pl.String:
+        return False
+    text = _plain(table, title).drop_nulls()
+    return bool((text != "").any() and not text.str.contains(_MEANT_AS_A_NUMBER).any())
+
+
+def _plain(table: Table, title: str) -> pl.Series:
+    if (column := table.column(title)).dtype.is_nested():
+        raise table.fault(f"column {title!r} holds {column.dtype}, but numbers are needed")
+    return column.cast(pl.String).str.strip_chars().str.to_lowercase().replace(_TRUTH_VALUES)
+
+
 def _as_people_write_them(table: Table, titles: Sequence[str]) -> list[pl.Series]:
-    texts = [table.column(title).cast(pl.String).str.strip_chars() for title in titles]
-    texts = [text.str.to_lowercase().replace(_TRUTH_VALUES) for text in texts]
-    commas = [text.str.contains(r"^[+-]?\d*,\d+(e[+-]?\d+)?$").fill_null(False) for text in texts]
-    has_points = any(text.str.contains(".", literal=True).any() for text in texts)
-    surely_decimal = table.separator == ";" or any(
-        (comma & ~text.str.contains(_COULD_BE_THOUSANDS)).any()
-        for text, comma in zip(texts, commas, strict=True)
-    )
-    if has_points or not surely_decimal:
-        cause = "where the comma could be a decimal mark or a thousands mark"
-        for title, comma in zip(titles, commas, strict=True):
-            table.refuse_rows(comma, title, f"{cause}; write numbers one way, such as 1234.5")
-    return [text.str.replace(",", ".").cast(pl.Float64, strict=False) for text in texts]
+    written = [_plain(table, title) for title in titles]
+    texts = [text.str.strip_suffix("%").str.strip_chars() for text in written]
+    mark = _decimal_mark(table, titles, texts)
+    values = []
+    for whole, text in zip(written, texts, strict=True):
+        digits = text.str.replace_all(_GROUPING[mark], "").str.replace(mark, ".", literal=True)
+        value = digits.cast(pl.Float64, strict=False).set(~_fits(text, mark), None)
+        values.append((value / 100).zip_with(whole.str.ends_with("%").fill_null(False), value))
+    return values
+
+
+def _fits(text: pl.Series, mark: str) -> pl.Series:
+    whole = rf"(\d*|[1-9]\d{{0,2}}({_GROUPING[mark]}\d{{3}})+)"
+    return text.str.contains(rf"^[+-]?{whole}([{mark}]\d*)?(e[+-]?\d+)?$").fill_null(False)
+
+
+def _decimal_mark(table: Table, titles: Sequence[str], texts: list[pl.Series]) -> str:
+    """A cell such as 0,5 or 1,234.5 settles it for all. 1,234 alone does not."""
+    points, commas = ([_fits(text, mark) for text in texts] for mark in ".,")
+    surely_point = any((point & ~comma).any() for point, comma in zip(points, commas, strict=True))
+    only_commas = [comma & ~point for point, comma in zip(points, commas, strict=True)]
+    if surely_point:
+        for title, bad in zip(titles, only_commas, strict=True):
+            table.refuse_rows(bad, title, f"but other cells have a decimal point; {_ADVICE}")
+        return "."
+    if any(each.any() for each in only_commas):
+        return ","
+    if table.separator == ";" and not any(t.str.contains(".", literal=True).any() for t in texts):
+        return ","
+    cause = f"where the comma could be a decimal mark or a thousands mark; {_ADVICE}"
+    for title, text, comma in zip(titles, texts, commas, strict=True):
+        table.refuse_rows(comma & text.str.contains(",").fill_null(False), title, cause)
+    return "."

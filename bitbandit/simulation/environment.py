@@ -1,5 +1,6 @@
 """A world with known means, which keeps the regret out of the learner's sight."""
 
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,8 @@ from bitbandit.files.tables import read_table
 from protocol.arrays import Floats, Integers
 from protocol.errors import Invalid
 
+_log = logging.getLogger("bitbandit.files")
+_TOTALS = ("total", "totals", "grand total", "sum")
 BUILT_IN = {
     path.stem: path for path in sorted((Path(__file__).parent / "environments").glob("*.csv"))
 }
@@ -54,16 +57,24 @@ def load_environment(source: str) -> Environment:
         raise Invalid(f"{source} is neither a file nor one of {', '.join(BUILT_IN)}")
     table = read_table(path, ["context", "weight"])
     context, weight = table.title("context"), table.title("weight")
-    actions = [title for title in table.titles if title not in (context, weight)]
-    if not actions:
-        raise table.fault("it needs a column for each action after context and weight")
     for place, title in enumerate(table.titles, 1):
         if not title or table.titles.count(title) > 1:
             raise table.fault(f"column {place} needs a name of its own, and has {title!r}")
+    others = [title for title in table.titles if title not in (context, weight)]
+    remarks = [title for title in others if cells.holds_remarks(table, title)]
+    if not (actions := [title for title in others if title not in remarks]):
+        raise table.fault("it needs a column of numbers for each action, beside context and weight")
+    if remarks:
+        _log.warning("%s: columns with no numbers are not actions: %s", path, remarks)
     names, of_row = cells.names(table, context)
     table.refuse_rows(~of_row.is_first_distinct(), context, "which an earlier row has too")
     weights, *columns = cells.numbers(table, [weight, *actions])
     table.refuse_rows(weights < 0, weight, "but a weight cannot be negative")
+    # A row of totals over small rates would pass every other check, as the commonest context.
+    *above, final = weights.to_list()
+    if names[-1].casefold() in _TOTALS and np.isclose(final, sum(above), rtol=0.01):
+        last = of_row == len(names) - 1
+        table.refuse_rows(last, context, "which adds up the rows above; delete that row")
     for title, column in zip(actions, columns, strict=True):
         table.refuse_rows(~column.is_between(0, 1), title, "but a mean reward is from 0 to 1")
     if not (weights > 0).any():
