@@ -31,7 +31,7 @@ def _growth(results: Results, group: str, label: str) -> Floats:
 
 
 def _rate_claims(results: Results) -> Iterator[Claim]:
-    for name, expected in (("Deterministic", 4), ("Block", 2)):
+    for name, expected in (("Deterministic", 4), ("Block", 2), ("Random Deterministic", 4)):
         rate = information_bits(target_policies()[name], EVEN)
         claim = f"The {name} target needs about {expected} bits at zero distortion."
         yield Claim("4.1", claim, "within 5%", f"{rate:.3f} bits", abs(rate / expected - 1) < 0.05)
@@ -75,7 +75,7 @@ def _regret_claims(results: Results) -> Iterator[Claim]:
         yield Claim(
             section,
             "Perfect does best, and Marginal worst.",
-            "total regret is in that order",
+            "total regret rises in the order listed",
             listed,
             in_order,
         )
@@ -92,7 +92,7 @@ def _regret_claims(results: Results) -> Iterator[Claim]:
         "C.4",
         "With 1 or 2 bits, regret is not sub-linear in several states.",
         f"p is {_SUBLINEAR_BELOW} or more in at least 3 states",
-        ", ".join(f"{count} states at {label}" for label, count in linear.items()),
+        ", ".join(f"{count} of 16 at {label}" for label, count in linear.items()),
         min(linear["B = 1"], linear["B = 2"]) >= 3,
     )
 

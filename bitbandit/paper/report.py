@@ -54,7 +54,10 @@ def write_figure(figure: Figure, folder: Path) -> None:
         if grid:
             axes.label_outer()
         else:
-            axes.set_ylim(0, axes.get_ylim()[1] * 1.2)
+            # The space above the curves is the legend's, and has no ticks.
+            top = axes.get_ylim()[1]
+            axes.set_ylim(0, top * 1.2)
+            axes.set_yticks([tick for tick in axes.get_yticks() if tick <= top * 1.06])
             axes.legend(frameon=False, fontsize="small", ncols=2, loc="upper center")
     if grid:
         drawn.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
@@ -96,7 +99,7 @@ def write_page(figures: list[Figure], claims: list[Claim], seeds: int, folder: P
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>The paper, reproduced</title><style>{_STYLE}</style>"
         "<h1>Contextual Multi-Armed Bandits with Communication Constraints, reproduced</h1>"
-        f"<p>Means over {seeds} seeds, with bands of one standard deviation. The paper's "
+        f"<p>Seeds: {seeds}. Lines are means, and bands one standard deviation. The paper's "
         "environments are random, so these are other draws of the same kind. Its claims are "
         "in words, so the tests are ours. <code>comm</code> is a bound with no bitstream; the "
         'other agents send real frames. <a href="claims.csv">Claims as CSV</a>.</p>'
