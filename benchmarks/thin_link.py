@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ _NEAR_PORT, _FAR_PORT = 8000, 8001
 _SHAPE = "tbf rate 9600bit burst 1600 limit 30000"
 _UNTIMED_SECONDS, _TIMED_SECONDS = 3, 10
 _AGENTS, _BITS, _LARGE_AGENTS = 100, 2, 48_000
+_LABELS = {"json": "JSON actions", "http": "HTTP frames", "websocket": "WebSocket frames"}
 _PATIENCE_SECONDS = 300
 _THIS = [sys.executable, "-m", "benchmarks.thin_link"]
 _SEGMENT = re.compile(r"IP (\S+)\.(\d+) > \S+\.(\d+): .*? seq (\d+):(\d+)")
@@ -43,14 +45,19 @@ def measure() -> Iterator[Row]:
     if missing:
         yield {"Not measured": f"this benchmark needs {', '.join(missing)}"}
         return
-    with ExitStack() as stack:
-        try:
-            near, far = stack.enter_context(_namespaces())
-        except subprocess.CalledProcessError as error:
-            yield {"Not measured": f"`{' '.join(error.cmd)}` failed: {error.stderr.strip()}"}
-            return
-        command = [*_inside(near), *_THIS, "drive", far]
-        yield from json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1]))
+    runs = []
+    # Each link gets new namespaces, since the last one's packets may still wait in the queue.
+    for link in _LABELS:
+        with ExitStack() as stack:
+            try:
+                near, far = stack.enter_context(_namespaces())
+            except subprocess.CalledProcessError as error:
+                yield {"Not measured": f"`{' '.join(error.cmd)}` failed: {error.stderr.strip()}"}
+                return
+            command = [*_inside(near), *_THIS, "drive", link, far]
+            runs.append(json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1])))
+    for table in zip_longest(*runs):
+        yield from filter(None, table)
 
 
 def _inside(namespace: str) -> list[str]:
@@ -147,6 +154,7 @@ def _timed(label: str, play: Callable[[], None], capture: Path) -> Row:
         "Link at 9.6 kbit/s": label,
         "Rounds per second": f"{rate:.1f}",
         "TCP bytes a round, with set-up": f"{(out + back) / (untimed + rounds):.0f}",
+        "Packets a round": f"{capture.read_text().count(' IP ') / (untimed + rounds):.1f}",
     }
 
 
@@ -183,7 +191,7 @@ def _json_actions(far: str, folder: Path) -> Row:
 
     server = _serving([*_inside(far), *_THIS, "json-controller"], (_FAST_FAR, _FAR_PORT))
     with server, _capture(capture := folder / "json.txt"):
-        row = _timed("JSON actions over HTTP", play, capture)
+        row = _timed(_LABELS["json"], play, capture)
         connection.close()
     return row
 
@@ -226,7 +234,8 @@ def _large_frame(label: str, client: Client) -> Row:
     }
 
 
-def _frames(link: str, label: str, far: str, folder: Path) -> tuple[Row, Row, Row]:
+def _frames(link: str, far: str, folder: Path) -> list[Row]:
+    label = _LABELS[link]
     world, random = load_environment("paper-deterministic"), np.random.default_rng(1)
     with _capture(capture := folder / f"{link}.txt"), _services(link, far, folder) as client:
         bandit = client.create("thin", actions=world.actions, bits_per_agent=_BITS, seed=1)
@@ -246,24 +255,23 @@ def _frames(link: str, label: str, far: str, folder: Path) -> tuple[Row, Row, Ro
         "tcpdump, out and back": f"{out:,} and {back:,}",
         "Retransmitted by TCP": f"{again:,}",
     }
-    return speed, large, meter
+    return [speed, large, meter]
 
 
-def _drive(far: str) -> list[Row]:
+def _drive(link: str, far: str) -> list[Row]:
     # The caller's own BITBANDIT_* variables are meant for other services than these.
     for name in [name for name in os.environ if name.startswith("BITBANDIT_")]:
         del os.environ[name]
     with tempfile.TemporaryDirectory() as folder:
-        baseline = _json_actions(far, Path(folder))
-        http = _frames("http", "HTTP frames", far, Path(folder))
-        websocket = _frames("websocket", "WebSocket frames", far, Path(folder))
-    return [baseline, *(row for pair in zip(http, websocket, strict=True) for row in pair)]
+        if link == "json":
+            return [_json_actions(far, Path(folder))]
+        return _frames(link, far, Path(folder))
 
 
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case ["drive", far]:
-            print(json.dumps(_drive(far)))
+        case ["drive", link, far]:
+            print(json.dumps(_drive(link, far)))
         case ["json-controller"]:
             HTTPServer(("0.0.0.0", _FAR_PORT), _JsonController).serve_forever()
         case _:
