@@ -4,7 +4,18 @@ import argparse
 import os
 from importlib import import_module
 
-NAMES = ("regret", "speed", "rest", "growth", "round_trip", "lossy", "thin_link", "fuzz")
+NAMES = (
+    "regret",
+    "speed",
+    "rest",
+    "growth",
+    "round_trip",
+    "features",
+    "drift",
+    "lossy",
+    "thin_link",
+    "fuzz",
+)
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from decision_maker.features import name_of_features
+from decision_maker.features import names_of_features
 from decision_maker.kernels import kernel
 from protocol.arrays import Integers
 from protocol.errors import Invalid
@@ -56,6 +56,7 @@ class Contexts:
                 numbers, of_agent = _factorise_integers(array)
                 return cls(list(map(str, numbers)), of_agent)
             values = array.tolist()
+        assert not isinstance(values, np.ndarray)
         kinds = set(map(type, values))
         if kinds == {str} or kinds == {int}:
             distinct, of_agent = _factorise(values)
@@ -64,13 +65,15 @@ class Contexts:
             if max(map(len, distinct)) <= MAX_NAME_CHARACTERS and "".join(distinct).isascii():
                 return cls(distinct, of_agent)
             return cls(list(map(as_name, distinct)), of_agent)
+        if kinds == {dict}:
+            return cls.of_names(names_of_features(values, numeric_features))
+        objects = iter(
+            names_of_features([v for v in values if isinstance(v, dict)], numeric_features)
+        )
         names = []
         try:
             for value in values:
-                is_object = isinstance(value, dict)
-                names.append(
-                    name_of_features(value, numeric_features) if is_object else as_name(value)
-                )
+                names.append(next(objects) if isinstance(value, dict) else as_name(value))
         except Invalid as error:
             raise Invalid(f"contexts[{len(names)}]: {error}") from None
         return cls.of_names(names)

@@ -8,6 +8,8 @@ MAX_CLUSTERS = 256
 MAX_CONTEXTS = 1_000_000
 MAX_CELLS = 2**25
 MAX_FEATURES = 256
+# Numeric features and categories that the linear learner holds, with its intercept.
+MAX_TERMS = 512
 MAX_FEATURE_MAGNITUDE = 1e100
 MAX_NAME_CHARACTERS = 256
 MAX_BANDIT_NAME_CHARACTERS = 64

@@ -15,7 +15,9 @@ NOT_SPARSE = -1
 LOWEST_PRICE = 1e-4
 # ... to this multiple, at which only the shortest indices are worth having.
 _HIGHEST_PRICE = 100.0
-_BISECTIONS = 11
+# A settled policy gives many agents nearly the same gain, and only a fine price splits them.
+_BISECTIONS = 22
+_FULL_ENOUGH = 0.995
 
 
 @kernel
@@ -51,7 +53,12 @@ def assign(
     best = np.empty(len(shares), np.float32)
     surcharges = np.empty(len(costs), np.float32)
     low, high = LOWEST_PRICE * typical_gain, _HIGHEST_PRICE * typical_gain
-    price, used = low, 0.0
+    price, used, shortest = low, 0.0, 1e9
+    for cost in costs:
+        shortest = min(shortest, float(cost))
+    # If even the shortest indices overflow, the caller will cut some off, and no price helps.
+    hopeless = shortest * agents > bits * (1 + 1e-6)
+    price = high if hopeless else low
     for step in range(_BISECTIONS + 2):
         for cluster in range(len(costs)):
             surcharges[cluster] = price * costs[cluster]
@@ -64,7 +71,11 @@ def assign(
         if unlisted != NOT_SPARSE:
             used += _listing_bits(listed * agents, agents)
         fits = used <= bits * (1 + 1e-6)
-        if (step == 0 and fits) or step > _BISECTIONS:
+        if (
+            (fits and (step == 0 or used >= _FULL_ENOUGH * bits - 0.5))
+            or step > _BISECTIONS
+            or hopeless
+        ):
             break
         low, high = (low, price) if fits else (price, high)
         price = high if step == _BISECTIONS else np.sqrt(low * high)

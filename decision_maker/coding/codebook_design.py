@@ -1,7 +1,7 @@
 """Proposing codebooks for a sample of agents, and saying what each would earn."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
@@ -111,9 +111,11 @@ def proposals(
         labels = _fit(
             sample.draws, sample.shares, centroids, sample.agents, sample.bits, sample.typical_gain
         )
-        yield _codebook(sample, centroids.argmax(axis=1), labels, safe_actions).arranged_after(
-            current
-        )
+        new = _codebook(sample, centroids.argmax(axis=1), labels, safe_actions)
+        yield new.arranged_after(current)
+        if new.sparse and len(new.centroids) == 2:
+            # One bit each for as many agents as fit may beat listing a few.
+            yield replace(new, lengths=(1, 1), sparse=False).arranged_after(current)
 
 
 def _codebook(
