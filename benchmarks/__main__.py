@@ -12,6 +12,7 @@ NAMES = (
     "round_trip",
     "features",
     "drift",
+    "logs",
     "lossy",
     "thin_link",
     "fuzz",

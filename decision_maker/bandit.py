@@ -163,6 +163,20 @@ class Bandit:
             self.learner.learn(evidence)
         return evidence
 
+    def warm_start(self, evidence: Evidence) -> int:
+        """Learn from rewards that this bandit did not play for. Returns how many there were."""
+        self.learner.check_room(evidence.names, len(self.action_names))
+        self.learner.learn(evidence)
+        rows = round(float(evidence.counts.sum()))
+        self.ledger.rewards_counted += rows
+        self.ledger.reward_sum += float(evidence.sums.sum()) + evidence.origin * rows
+        return rows
+
+    def policy(self, names: list[str]) -> Floats:
+        """Context by live action: what the learner would play with no budget."""
+        barred = self.barring.mask(names) if self.barring else None
+        return self.learner.policy(names, self.live, self.rounds + 1, 0, barred)
+
     def settle(self, record: Round) -> Evidence:
         """End a round's wait for its missing rewards."""
         evidence = self.ledger.settle(record, self.settings)

@@ -56,7 +56,7 @@ def setup_from(settings: Settings, identity: Identity | Setup, tag_bytes: int) -
     exploration_parts = math.ceil(settings.exploration * SCALE)
     fallback = settings.fallback_action if any(settings.barred.values()) else None
     trellis = settings.scheme == "trellis"
-    window_bits = (0, 2 * effort + 4, 2 * effort + 4) if effort else _DEFAULT_WINDOW_BITS
+    window_bits = (0, 2 * effort + 6, 2 * effort + 6) if effort else _DEFAULT_WINDOW_BITS
     setup = Setup(
         **{field: getattr(identity, field) for field in Identity._fields},
         seed=settings.seed,

@@ -16,6 +16,7 @@ MAX_BANDIT_NAME_CHARACTERS = 64
 MAX_BANDITS = 10_000
 MAX_QUEUED = 100_000
 MAX_BODY_BYTES = 64 * 2**20
+MAX_IMPORT_BYTES = 512 * 2**20
 MAX_BITS_PER_AGENT = 1024
 MAX_ROUND = 2**62
 # Squares of rewards, summed over a bandit's life, must stay finite.

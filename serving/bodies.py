@@ -24,7 +24,7 @@ from protocol.settings import invalid_from
 Model = TypeVar("Model", bound=BaseModel)
 _BINARY_SCHEMA = {"schema": {"type": "string", "format": "binary"}}
 # Each value costs far more memory once parsed than its few bytes of JSON.
-_MOST_JSON_VALUES = 2 * MAX_AGENTS + 16
+_MOST_JSON_VALUES = 3 * MAX_AGENTS
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,15 @@ class Body:
     data: bytes
 
     @classmethod
-    async def of(cls, request: Request) -> "Body":
-        too_large = TooLarge(f"the body is over the limit of {MAX_BODY_BYTES} bytes")
-        if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+    async def of(cls, request: Request, most_bytes: int = MAX_BODY_BYTES) -> "Body":
+        too_large = TooLarge(f"the body is over the limit of {most_bytes} bytes")
+        if int(request.headers.get("content-length", 0)) > most_bytes:
             raise too_large
         chunks, size = [], 0
         try:
             async for chunk in request.stream():
                 chunks.append(chunk)
-                if (size := size + len(chunk)) > MAX_BODY_BYTES:
+                if (size := size + len(chunk)) > most_bytes:
                     raise too_large
         except ClientDisconnect:
             raise Invalid("the connection closed before the body ended") from None
@@ -51,7 +51,10 @@ class Body:
     def parsed(self, model: type[Model]) -> Model:
         if self.media_type != JSON_TYPE and not self.media_type.endswith("+json"):
             raise Invalid(f"this call needs the header Content-Type: {JSON_TYPE}")
-        if len(self.data) > _MOST_JSON_VALUES and self.data.count(b",") > _MOST_JSON_VALUES:
+        if (
+            len(self.data) > _MOST_JSON_VALUES
+            and sum(map(self.data.count, b",[{")) > _MOST_JSON_VALUES
+        ):
             raise TooLarge(f"the body holds over {_MOST_JSON_VALUES} values")
         try:
             return model.model_validate_json(self.data)

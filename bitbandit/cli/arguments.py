@@ -16,7 +16,7 @@ LEARNERS = ("pooled", "thompson", "linear")
 class _Help(argparse.HelpFormatter):
     def _get_help_string(self, action: argparse.Action) -> str:
         secret = action.dest.endswith("_key") or action.dest == "database_url"
-        shown = action.default not in (None, False, [], argparse.SUPPRESS) and not secret
+        shown = action.default not in (None, False, [], "", argparse.SUPPRESS) and not secret
         return (action.help or "") + (" (default: %(default)s)" if shown else "")
 
 
@@ -91,6 +91,10 @@ def _world(parser: Parser, agents_default: int = 100, rounds_default: int = 200)
     _environment(parser)
     parser.add_argument("--agents", type=agents, default=agents_default, help="agents in a round")
     parser.add_argument("--rounds", type=count, default=rounds_default, help="rounds in a run")
+    _bandit_settings(parser)
+
+
+def _bandit_settings(parser: Parser) -> None:
     parser.add_argument("--learner", choices=LEARNERS, default="pooled", help="how to learn")
     parser.add_argument(
         "--set",
@@ -108,6 +112,36 @@ def _environment(parser: Parser) -> None:
         metavar="FILE",
         help="paper-deterministic, paper-block, or a CSV of context, weight and each action's mean",
     )
+
+
+def _log(parser: Parser, required: bool = True) -> None:
+    parser.add_argument(
+        "file",
+        type=Path,
+        metavar="FILE",
+        nargs=None if required else "?",
+        help="CSV, gzipped CSV or Parquet",
+    )
+    parser.add_argument(
+        "--context", required=required, metavar="COL[,COL]", help="the context's columns"
+    )
+    parser.add_argument("--action", required=required, metavar="COL", help="the action's column")
+    parser.add_argument("--reward", required=required, metavar="COL", help="the reward's column")
+    parser.add_argument(
+        "--propensity", metavar="COL", help="the chance that the action was logged with"
+    )
+    parser.add_argument(
+        "--categorical",
+        default="",
+        metavar="COL[,COL]",
+        help="for the linear learner: numbers that are categories",
+    )
+    _from_environment(parser, "--url", "the decision maker", "http://127.0.0.1:8000")
+    _from_environment(parser, "--api-key", "its key")
+
+
+def _plot(parser: Parser) -> None:
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw a .png, .svg or .pdf")
 
 
 def _json(parser: Parser) -> None:
@@ -187,7 +221,7 @@ def add_commands(commands: "argparse._SubParsersAction[Parser]") -> None:
     parser.add_argument("--bits", nargs="+", type=amount, default=[1.0, 2.0, 3.0], help="budgets")
     parser.add_argument("--seeds", type=count, default=5, help="runs of each")
     parser.add_argument("--seed", type=seed, default=1, help="the first run's seed")
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw a .png, .svg or .pdf")
+    _plot(parser)
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--csv", action="store_true", help="print CSV")
     output.add_argument("--json", action="store_true", help="print JSON")
@@ -197,6 +231,36 @@ def add_commands(commands: "argparse._SubParsersAction[Parser]") -> None:
         "--out", type=Path, required=True, metavar="DIR", help="where the report goes"
     )
     parser.add_argument("--seeds", type=count, default=5, help="runs of each experiment")
+
+    parser = command("import", "logs:import_log", "warm-start a bandit from a log")
+    parser.epilog = (
+        "If there is no such bandit, it is made with the log's actions and the last four options."
+    )
+    parser.add_argument("name", metavar="NAME", help="the bandit")
+    _log(parser)
+    parser.add_argument("--bits", type=amount, default=2.0, help="bits per agent")
+    parser.add_argument("--scheme", choices=SCHEMES[:5], default="cluster", help="how to encode")
+    _bandit_settings(parser)
+
+    parser = command("plan", "plan:plan", "what each further bit per agent would earn")
+    _log(parser, required=False)
+    parser.add_argument(
+        "--bandit", metavar="NAME", help="plan from a live bandit, in place of a log"
+    )
+    parser.add_argument("--agents", type=agents, default=1000, help="agents in a round")
+    _plot(parser)
+    _json(parser)
+
+    parser = command("evaluate", "logs:evaluate", "what a policy would have earned on a log")
+    parser.add_argument("name", metavar="NAME", nargs="?", help="the bandit whose policy to value")
+    _log(parser)
+    parser.add_argument(
+        "--always", metavar="ACTION", help="value this one action, in place of a bandit"
+    )
+    parser.add_argument(
+        "--uniform", action="store_true", help="the log chose uniformly among its actions"
+    )
+    _json(parser)
 
 
 class _Joined(argparse.Action):

@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from pydantic_core import to_json
 from rich import box
 from rich.console import Console
 from rich.progress import Progress
@@ -32,7 +33,7 @@ def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
+    print(to_json(value, indent=2, inf_nan_mode="null").decode())
 
 
 def extra_settings(arguments: Namespace) -> dict[str, Any]:

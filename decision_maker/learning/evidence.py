@@ -8,6 +8,9 @@ import numpy as np
 from decision_maker.contexts import Contexts
 from protocol.arrays import Floats, Integers
 
+# From this many rewards on, summing by cell pays even if it saves few entries.
+_MANY = 100_000
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -49,7 +52,7 @@ class Evidence:
             sums -= replacing - origin
             squares -= (replacing - origin) ** 2
         width = int(actions.max(initial=0)) + 1
-        if len(names) * width < len(sums):
+        if len(names) * width < len(sums) * (1 if len(sums) < _MANY else 4):
             cells = (of_agent * width + actions).astype(np.intp)
             used = np.bincount(cells).nonzero()[0]
             counts, sums, squares = (

@@ -94,6 +94,14 @@ class TabularLearner(Learner):
     def known_contexts(self) -> tuple[list[str], Floats]:
         return list(self.row_of), self.table[1 : len(self.row_of) + 1, PULLS].sum(axis=1)
 
+    def as_evidence(self, live: Integers, round_number: int) -> Evidence:
+        """All that is known of the live actions, which it names by their place in `live`."""
+        cells = self.cells(names := list(self.row_of), live, round_number)
+        contexts, actions = (each.astype(np.int32) for each in np.nonzero(cells[PULLS] > 0))
+        # Bounded rewards keep no squares. Their sums are the most that those could be.
+        counts, sums, squares = (cells[each, contexts, actions] for each in (PULLS, SUMS, -1))
+        return Evidence(0, names, contexts, actions, counts, sums, squares, self.scale.origin)
+
     def snapshot(self) -> Snapshot:
         used = len(self.row_of) + 1
         rows, actions = np.nonzero(self.table[:used].any(axis=1))

@@ -5,6 +5,7 @@ from typing import Any
 
 from decision_maker.service.api import add_bandit_routes, add_round_routes
 from decision_maker.service.end import DecisionMaker
+from decision_maker.service.log_api import add_log_routes
 from decision_maker.service.socket_totals import SocketTotals
 from decision_maker.warm_up import warm_up
 from protocol.tags import LinkKey
@@ -22,6 +23,7 @@ def decision_maker_server(options: Options) -> Server:
     server = Server("bitbandit decision maker", _ABOUT, end, options)
     add_round_routes(server, end)
     add_bandit_routes(server, end)
+    add_log_routes(server, end)
     totals = SocketTotals(end.database)
     if end.database.shared:
         server.chores.append(

@@ -83,6 +83,12 @@ class Session:
             cache[controller, version] = frame.setup
         return cache[controller, version]
 
+    def scheme(self, settings_version: int) -> str:
+        if settings_version == self.stored.settings_version:
+            return self.bandit.settings.scheme
+        document = self.transaction.value(_SETTINGS, handle=self.handle, version=settings_version)
+        return str(from_json(document)["settings"]["scheme"])
+
     def save_setup(self, setup: Setup) -> None:
         place = {"handle": self.handle, "controller": setup.controller, "version": setup.version}
         self.transaction.write(_INSERT_SETUP, frame=setup.pack(0), **place)

@@ -34,6 +34,12 @@ _ROUND = (
 _BY_KEY = sa.select(rounds.c.number, rounds.c.request_digest).where(
     matching(rounds, "handle", "idempotency_key")
 )
+_FIRST_AFTER = (
+    sa.select(rounds.c.number, rounds.c.settings_version)
+    .where(matching(rounds, "handle"), rounds.c.number > sa.bindparam("number"))
+    .order_by(rounds.c.number)
+    .limit(1)
+)
 _INSERT = rounds.insert()
 _UPDATE_OUTCOME, _INSERT_OUTCOME = updating(outcomes, _KEYS), outcomes.insert()
 _DUE = (
@@ -108,6 +114,11 @@ def load(session: Session, number: int) -> Round:
         record.rewards = unpack_rewards(rewards, record.agents)
         record.due_at, record.settled, record.applied_default = due_at, due_at is None, default
     return record
+
+
+def first_after(session: Session, number: int) -> tuple[int, ...] | None:
+    """The next kept round's number, and the version of the settings that it was played under."""
+    return session.transaction.row(_FIRST_AFTER, handle=session.handle, number=number)
 
 
 def earlier_try(session: Session, idempotency: Idempotency) -> Round | None:

@@ -80,7 +80,7 @@ def policy_view(session: Session, controller: str, offset: int, limit: int) -> V
     names = known[offset : offset + limit]
     pulls, (means, _) = learner.pulls(names, live, number), learner.estimates(names, live, number)
     barred = bandit.barring.mask(names) if bandit.barring else None
-    probabilities = learner.policy(names, live, number, 0, barred)
+    probabilities = bandit.policy(names)
     channel, clusters, centroids = bandit.channels.get(controller), None, None
     if channel and isinstance(channel.state, Codebook) and bandit.settings.scheme != "perfect":
         table = channel.state.probabilities.T

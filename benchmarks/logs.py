@@ -1,0 +1,134 @@
+"""Importing, planning from and evaluating on logs."""
+
+import contextlib
+import io
+import json
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from benchmarks.rig import DATA, Row, services
+from bitbandit import Client, LocalBandit
+from bitbandit.cli.main import main
+from bitbandit.logs.log import Log
+from bitbandit.logs.off_policy import evaluate
+from bitbandit.simulation.environment import Environment, load_environment
+from decision_maker.contexts import Contexts
+from decision_maker.decision_log import played_policies
+
+COLUMNS = ["--context=context", "--action=action", "--reward=reward"]
+
+
+def command(*arguments: object) -> str:
+    with (
+        contextlib.redirect_stdout(io.StringIO()) as out,
+        contextlib.redirect_stderr(io.StringIO()),
+    ):
+        main(list(map(str, arguments)))
+    return out.getvalue()
+
+
+def write_uniform_log(path: Path, world: Environment, rows: int, seed: int = 0) -> Path:
+    random = np.random.default_rng(seed)
+    contexts, actions = (
+        world.draw_contexts(random, rows),
+        random.integers(len(world.actions), size=rows),
+    )
+    columns = {
+        "context": pl.Series(world.contexts).gather(contexts),
+        "action": pl.Series(world.actions).gather(actions),
+        "reward": world.draw_rewards(random, contexts, actions).astype(int),
+    }
+    pl.DataFrame(columns).write_csv(path)
+    return path
+
+
+def earned_after_import(
+    client: Client, path: Path, world: Environment, scheme: str, bits: float
+) -> float:
+    """Mean reward in rounds 11 to 40 of 1,000 agents, from the true means."""
+    name, random, earned = f"warm-{scheme}-{bits}", np.random.default_rng(1), []
+    command(
+        "import",
+        name,
+        path,
+        f"--url={client.decision_maker.url}",
+        *COLUMNS,
+        f"--bits={bits}",
+        f"--scheme={scheme}",
+    )
+    bandit, places = client.bandit(name), {action: n for n, action in enumerate(world.actions)}
+    for _ in range(40):
+        contexts = world.draw_contexts(random, 1000)
+        decision = bandit.decide([world.contexts[context] for context in contexts])
+        actions = np.array([places[action] for action in decision.actions])
+        bandit.reward(decision.round, world.draw_rewards(random, contexts, actions))
+        earned.append(world.means[contexts, actions].mean())
+    return float(np.mean(earned[10:]))
+
+
+def intervals_that_cover(logs: int) -> dict[str, int]:
+    """Of logs played by `cluster` with a holdout of 0.1, how many cover another policy's value."""
+    world, covered = load_environment("paper-deterministic"), {}
+    other = np.random.default_rng(0).dirichlet(np.full(16, 0.3), 16)
+    truth = world.frequencies @ (other * world.means).sum(axis=1)
+    for seed in range(logs):
+        bandit = LocalBandit(actions=world.actions, bits_per_agent=2, holdout=0.1, seed=seed)
+        random, rounds = np.random.default_rng(seed), []
+        for number in range(1, 21):
+            contexts = world.draw_contexts(random, 1000)
+            actions = bandit.decide(contexts).action_indices
+            bandit.reward(number, rewards := world.draw_rewards(random, contexts, actions))
+            table, rows = played_policies(bandit.record(number), "cluster")
+            rounds.append((contexts, actions, rewards, table[rows, actions]))
+        contexts, actions, rewards, chances = map(np.concatenate, zip(*rounds, strict=True))
+        log = Log(
+            None, None, Contexts(world.contexts, contexts), world.actions, actions, rewards, chances
+        )
+        result = evaluate(log, chances, world.actions, other)
+        for name in ("inverse_propensity", "self_normalised", "doubly_robust"):
+            _, low, high = getattr(result, name)
+            covered[name] = covered.get(name, 0) + int(low <= truth <= high)
+    return covered
+
+
+def _seconds(work: object, *arguments: object) -> float:
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
+
+
+def measure() -> Iterator[Row]:
+    world = load_environment(str(DATA / "radio.csv"))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        services() as both,
+        Client(*(each.url for each in both)) as client,
+    ):
+        path = write_uniform_log(Path(folder) / "log.csv", world, 200_000)
+        planned = json.loads(command("plan", path, *COLUMNS, "--json"))["schemes"]
+        for scheme, found in planned.items():
+            rewards = {each["bits"]: each["reward"] for each in found["budgets"]}
+            row: Row = {"Planned, then earned": scheme}
+            for bits in (0.5, 1, 2):
+                earned = earned_after_import(client, path, world, scheme, bits)
+                row[f"At {bits}"] = f"{rewards[bits]:.3f}, {earned:.3f}"
+            yield row
+        for rows in (1_000_000, 10_000_000):
+            write_uniform_log(path, world, rows)
+            arguments = (path, f"--url={both[0].url}", *COLUMNS)
+            reading = min(_seconds(pl.read_csv, path) for _ in range(3))
+            importing = min(
+                _seconds(command, "import", f"r{rows}-{n}", *arguments) for n in range(3)
+            )
+            yield {
+                "Rows": f"{rows:,}",
+                "Import": f"{importing:.3f} s",
+                "Polars reads them": f"{reading:.3f} s",
+                "Ratio": f"{importing / reading:.1f}",
+            }
+    yield {"95% intervals that cover": "of 200 logs"} | intervals_that_cover(200)

@@ -1,0 +1,148 @@
+"""`bitbandit import` and `bitbandit evaluate`."""
+
+import hashlib
+from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from bitbandit.cli.terminal import extra_settings, print_json, print_table, progress_bar
+from bitbandit.client.clients import Client
+from bitbandit.logs import off_policy
+from bitbandit.logs.log import Columns, Log, read_log
+from protocol.arrays import Floats
+from protocol.errors import Invalid, Refusal, Unavailable, Unknown
+from protocol.imports import packed_cells
+from protocol.limits import MAX_CELLS
+
+_ASKED_AT_ONCE = 1024
+
+
+def client_for(arguments: Namespace) -> Client:
+    return Client(
+        arguments.url, None, api_key=arguments.api_key, timeout_seconds=900, patience_seconds=2
+    )
+
+
+def log_for(arguments: Namespace, numeric_features: bool = False) -> Log:
+    contexts, categorical = (
+        [name.strip() for name in text.split(",") if name.strip()]
+        for text in (arguments.context, arguments.categorical)
+    )
+    if not contexts or len(set(contexts)) < len(contexts):
+        raise Invalid("--context must name each of its columns once")
+    columns = Columns(
+        contexts, arguments.action, arguments.reward, arguments.propensity, categorical
+    )
+    return read_log(arguments.file, columns, numeric_features)
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def import_log(arguments: Namespace) -> None:
+    with client_for(arguments) as client, progress_bar() as progress, ThreadPoolExecutor(1) as side:
+        bar, digest = progress.add_task("reading", total=3), side.submit(_digest, arguments.file)
+        bandit, new = client.bandit(arguments.name), None
+        try:
+            settings = bandit.info()
+        except Unknown:
+            settings = new = extra_settings(arguments) | {
+                "scheme": arguments.scheme,
+                "bits_per_agent": arguments.bits,
+            }
+        log = log_for(arguments, settings["learner"] == "linear")
+        progress.update(bar, advance=1, description="summing")
+        unbounded = settings.get("reward_model") == "gaussian"
+        log.check_fits(log.action_names if new else settings["actions"], unbounded)
+        evidence = log.evidence(unbounded)
+        body = {
+            "digest": digest.result(),
+            "contexts": evidence.names,
+            "actions": log.action_names,
+            "origin": evidence.origin,
+            "cells": packed_cells(vars(evidence)),
+        }
+        progress.update(bar, advance=1, description="sending")
+        if new:
+            client.create(
+                arguments.name, actions=sorted(log.action_names, key=lambda n: (len(n), n)), **new
+            )
+        try:
+            reply = client.run(
+                client.decision_maker.json("POST", f"{bandit.calls.path}/imports", body)
+            )
+        except Refusal as refusal:
+            if new and not isinstance(refusal, Unavailable):
+                bandit.delete()
+            raise
+        progress.advance(bar)
+    name, rows = arguments.name, reply["rows"]
+    if new:
+        print(f"Made {name}: {len(log.action_names)} actions, {arguments.bits:g} bits per agent.")
+    if reply["counted"]:
+        print(f"Imported {rows:,} rows of {len(evidence.names):,} contexts into {name}.")
+    else:
+        print(f"{name} has already learned this file's {rows:,} rows. Nothing changed.")
+
+
+def _propensities(log: Log, arguments: Namespace) -> Floats:
+    if log.propensities is not None:
+        return log.propensities
+    if not arguments.uniform:
+        raise Invalid(
+            "evaluation needs the chance that each action was logged with. Was logging uniform? "
+            "Then add --uniform; otherwise name the column with --propensity"
+        )
+    return np.full(len(log.rewards), 1 / len(log.action_names))
+
+
+def _bandit_policy(client: Client, name: str, names: list[str]) -> tuple[list[str], Floats]:
+    path, rows = f"{client.calls(name).path}/probabilities", []
+    with progress_bar() as progress:
+        for start in progress.track(range(0, len(names), _ASKED_AT_ONCE), description="policy"):
+            body = {"contexts": names[start : start + _ASKED_AT_ONCE]}
+            reply = client.run(client.decision_maker.json("POST", path, body))
+            rows.append(np.array(reply["probabilities"]))
+    return reply["actions"], np.vstack(rows)
+
+
+def evaluate(arguments: Namespace) -> None:
+    if bool(arguments.name) == bool(arguments.always):
+        raise Invalid("give a bandit's NAME, or --always ACTION, as the policy to evaluate")
+    with client_for(arguments) as client:
+        settings = (
+            client.bandit(arguments.name).info()
+            if arguments.name
+            else {"learner": "", "actions": []}
+        )
+        log = log_for(arguments, settings["learner"] == "linear")
+        propensities, names = _propensities(log, arguments), log.contexts.names
+        if len(names) * len({*log.action_names, *settings["actions"]}) > MAX_CELLS:
+            raise Invalid(f"distinct contexts times actions is over {MAX_CELLS}; use fewer rows")
+        policy: Floats
+        if arguments.always:
+            actions, policy = [arguments.always], np.ones((len(names), 1))
+        else:
+            actions, policy = _bandit_policy(client, arguments.name, names)
+    result = off_policy.evaluate(log, propensities, actions, policy)
+    estimates = {k: v for k, v in vars(result).items() if isinstance(v, off_policy.Estimate)}
+    if arguments.json:
+        print_json(vars(result) | {name: each._asdict() for name, each in estimates.items()})
+        return
+    print_table(
+        ["Mean reward", "Estimate", "95% interval"],
+        [
+            (name.replace("_", " "), f"{value:.4g}", f"{low:.4g} to {high:.4g}")
+            for name, (value, low, high) in estimates.items()
+        ],
+    )
+    print(f"{len(log.rewards):,} rows count as about {result.effective_rows:,.0f} for this policy.")
+    print(f"The log could not cover {result.uncovered_share:.1%} of the policy.")
+    if result.never_played:
+        print(f"The log never played {', '.join(result.never_played[:10])}.")
+    if arguments.name:
+        print("This is the learner's policy with no budget. `bitbandit plan` shows what one costs.")

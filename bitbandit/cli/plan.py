@@ -1,0 +1,95 @@
+"""`bitbandit plan`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from bitbandit import plots
+from bitbandit.cli.logs import client_for, log_for
+from bitbandit.cli.terminal import print_json, print_table, progress_bar
+from bitbandit.client.calls import Json
+from decision_maker import planning
+from protocol.errors import Invalid
+from protocol.settings import Settings
+
+
+def plan(arguments: Namespace) -> None:
+    if arguments.plot:
+        plots.check_can_plot(arguments.plot)
+    from_log = arguments.file and arguments.context and arguments.action and arguments.reward
+    if bool(from_log) == bool(arguments.bandit):
+        raise Invalid("give a FILE with --context, --action and --reward; or --bandit NAME")
+    with progress_bar() as progress:
+        bar = progress.add_task("planning", total=planning.FOLDS if from_log else None)
+        if from_log:
+            log = log_for(arguments)
+            model = "gaussian" if log.unbounded else "bernoulli"
+            settings = Settings.checked(
+                {"actions": log.action_names, "bits_per_agent": 1, "reward_model": model, "seed": 0}
+            )
+            evidence = log.evidence(log.unbounded)
+            result = planning.plan(
+                evidence, settings, agents=arguments.agents, done_fold=lambda: progress.advance(bar)
+            )
+        else:
+            with client_for(arguments) as client:
+                result = client.run(
+                    client.calls(arguments.bandit).get("/plan", agents=arguments.agents)
+                )
+    (print_json if arguments.json else _print)(result)
+    if arguments.plot:
+        _plot(result, arguments.plot)
+
+
+def _print(result: Json) -> None:
+    schemes, base = result["schemes"], result["reward_with_no_bits"]
+    if result["verdict"] == "too-thin":
+        margin = max(
+            each["gain_margin"] for scheme in schemes.values() for each in scheme["budgets"]
+        )
+        print(
+            f"The data is too thin to plan from: in {result['rewards']:,.0f} rewards, no budget is "
+            f"clearly better than one action for all,\nand the noise (±{margin:.2g}) is big for "
+            f"the mean reward ({base:.2g}). Log more rows, or use fewer contexts or actions."
+        )
+        return
+    rows = [["0", *[f"{base:.4g}", "", ""] * len(schemes)]]
+    for place, first in enumerate(next(iter(schemes.values()))["budgets"]):
+        rows.append([f"{first['bits']:g}"])
+        for scheme in schemes.values():
+            each = scheme["budgets"][place]
+            before = scheme["budgets"][place - 1] if place else {"bits": 0, "reward": base}
+            slope = (each["reward"] - before["reward"]) / (each["bits"] - before["bits"])
+            counts = each["convincing"] and each["bits"] <= scheme["enough_bits"]
+            gain = f"{each['gain']:+.3g} ± {each['gain_margin']:.1g}"
+            rows[-1] += [f"{each['reward']:.4g}", gain, f"{slope:+.2g}" if counts else "none shown"]
+    titles = [title for name in schemes for title in (f"{name} reward", "gain", "per further bit")]
+    print_table(["Bits", *titles], rows)
+    if result["verdict"] == "no-gain":
+        print("No budget beats playing one action for all: these contexts need no bits.")
+    else:
+        for name, scheme in schemes.items():
+            print(f"With {name}, the data shows no gain past {scheme['enough_bits']:g} bits.")
+
+
+def _plot(result: Json, path: Path) -> None:
+    figure, (axes,) = plots.figure()
+    base = result["reward_with_no_bits"]
+    for name, scheme in result["schemes"].items():
+        bits, rewards, margins = (
+            [first, *(each[key] for each in scheme["budgets"])]
+            for key, first in (("bits", 0), ("reward", base), ("gain_margin", 0))
+        )
+        axes.errorbar(bits, rewards, margins, fmt="o-", color=plots.COLOURS[name], label=name)
+        if enough := scheme["enough_bits"]:
+            axes.axvline(
+                enough, color=plots.COLOURS[name], linestyle=":", label=f"enough for {name}"
+            )
+    axes.axhline(base, color="0.5", linestyle="--", label="one action for all")
+    title = (
+        "The data is too thin" if result["verdict"] == "too-thin" else "What each budget would earn"
+    )
+    axes.set(
+        xlabel="bits per agent", ylabel="mean reward, with 95% interval of the gain", title=title
+    )
+    axes.legend(frameon=False)
+    figure.savefig(path)

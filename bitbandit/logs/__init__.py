@@ -1,0 +1,1 @@
+"""Logs of past decisions: reading them, and valuing a policy on them."""
