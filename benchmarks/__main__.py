@@ -16,6 +16,11 @@ NAMES = (
     "lossy",
     "thin_link",
     "fuzz",
+    "faults",
+    "kills",
+    "soak",
+    "replicas",
+    "dashboard",
 )
 
 

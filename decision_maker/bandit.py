@@ -22,8 +22,9 @@ from decision_maker.ledger import Ledger
 from decision_maker.outlook import Outlook
 from decision_maker.rounds import Round
 from decision_maker.setups import Identity, check_cap, setup_from
-from protocol.arrays import Floats
+from protocol.arrays import Floats, Integers
 from protocol.budget import budget_bytes
+from protocol.codebook import Codebook
 from protocol.control import Setup, StateFrame
 from protocol.decoding import decode, first_state
 from protocol.errors import Invalid
@@ -60,7 +61,7 @@ class Bandit:
         self.live = np.array([ids[name] for name in settings.actions], np.int32)
         self.barring = Barring(settings) if any(settings.barred.values()) else None
         self._json_bytes = np.array(
-            [len(json.dumps(name, ensure_ascii=False).encode()) + 1 for name in settings.actions]
+            [len(json.dumps(name, ensure_ascii=False).encode()) + 1 for name in self.action_names]
         )
         self.learner.widen(len(self.action_names))
         self.learner.half_life_rounds = settings.half_life_rounds
@@ -146,7 +147,27 @@ class Bandit:
         meter.codebooks += bool(decoded.codebook_bits or record.codebook_frame)
         meter.tag_bytes += self.tag_bytes * (2 if record.codebook_frame else 1)
         meter.raw_bytes += raw_bytes(agents, len(self.live))
-        meter.json_bytes += int(self._json_bytes.take(decoded.actions).sum()) + 1
+        meter.json_bytes += self.json_bytes(record.actions)
+
+    def json_bytes(self, actions: Integers) -> int:
+        """The size of these actions as a JSON list of names."""
+        return int(self._json_bytes.take(actions).sum()) + 1
+
+    def best_clusters(self, names: list[str], controller: str) -> Integers | None:
+        """The allowed cluster with the best mean for each context, if the scheme has clusters."""
+        channel = self.channels.get(controller)
+        if (
+            not channel
+            or not isinstance(channel.state, Codebook)
+            or self.settings.scheme == "perfect"
+        ):
+            return None
+        table = channel.state.probabilities.T
+        values = self.learner.estimates(names, self.live, self.rounds + 1)[0] @ table
+        if self.barring:
+            values[self.barring.mask(names) @ table > 0] = -np.inf
+        clusters: Integers = values.argmax(axis=1)
+        return clusters
 
     def reward(self, record: Round, rewards: Floats, now: float) -> Evidence | None:
         """Take a round's rewards, NaN where there is none. Returns what was learned, if any."""

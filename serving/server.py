@@ -11,10 +11,14 @@ from importlib.metadata import version
 from typing import Any
 
 import uvicorn
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
-from starlette.types import Receive, Scope, Send
+from starlette.responses import PlainTextResponse
+from starlette.types import Message, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from protocol.errors import Invalid, Refusal, Unavailable
@@ -27,6 +31,7 @@ from serving.delivery import End
 from serving.guard import Guard
 from serving.http_link import LINK_PATH, HttpLink
 from serving.logs import set_up_logs
+from serving.metrics import Metrics
 from serving.options import Options
 from serving.outbox import Lane
 from serving.problems import problem, problem_for
@@ -39,6 +44,8 @@ _TICK_SECONDS = 0.25
 # The sender closes the link when it likes. Closing it here could only race with a message.
 _IDLE_SECONDS = 7 * 24 * 3600
 _SHUTDOWN_SECONDS = 8
+# The guard checks the key. This only gives the OpenAPI page a place to enter it.
+_BEARER = HTTPBearer(auto_error=False)
 
 
 class Server:
@@ -54,12 +61,15 @@ class Server:
         # More work for each tick of the clock.
         self.chores: list[Callable[[], Awaitable[None]]] = []
         content = {PROBLEM_TYPE: {"schema": Problem.model_json_schema()}}
-        self.app = app = FastAPI(
+        self.metrics = Metrics()
+        self.app = app = FastAPIOffline(
             title=title,
             description=description,
             version=version("bitbandit"),
             lifespan=self._lifespan,
             redoc_url=None,
+            static_url="/assets/docs",
+            dependencies=[Security(_BEARER)] if options.api_key else [],
             responses={"4XX": {"description": "Refused. Nothing changed.", "content": content}},
         )
         for kind in (Refusal, HTTPException, RequestValidationError, Exception):
@@ -74,6 +84,15 @@ class Server:
         async def show_link() -> dict[str, Any]:
             """What waits for the other end and why, and what it refused for good."""
             return await self.workers.run(self.link_state)
+
+        @app.get("/metrics", tags=["service"], response_class=PlainTextResponse)
+        async def show_metrics() -> Response:
+            """For Prometheus."""
+            traffic = self.socket_meter.traffic()
+            text = await self.workers.run(
+                lambda: self.metrics.text(traffic, self.link_state()["peers"])
+            )
+            return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     def _link(self, url: str) -> Link:
         tls, key = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), self.end.link_key
@@ -96,7 +115,7 @@ class Server:
     async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
         """The link's own path skips the web framework, which would double its cost."""
         if scope.get("path") != LINK_PATH or scope.get("method", "POST") != "POST":
-            await self.app(scope, receive, send)
+            await self._answer_timed(scope, receive, send)
             return
         self.count_as_link(scope)
         if scope["type"] == "websocket":
@@ -109,6 +128,25 @@ class Server:
         except Refusal as refusal:
             response = problem_for(refusal)
         await response(scope, receive, send)
+
+    async def _answer_timed(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.perf_counter()
+
+        async def note_status(message: Message) -> None:
+            await send(message)
+            if message["type"] == "http.response.start":
+                route = getattr(scope.get("route"), "path", "other")
+                seconds = time.perf_counter() - started
+                self.metrics.observe(scope["method"], route, message["status"], seconds)
+
+        await self.app(scope, receive, note_status)
+
+    async def deliver_queued(self) -> None:
+        """Wait, as a round would, for all that is queued to reach the peers that can be reached."""
+        lanes = await self.workers.run(self.queued)
+        await asyncio.gather(
+            *(self.courier.deliver(lane, 2**63) for lane in lanes), return_exceptions=True
+        )
 
     def queued(self) -> dict[Lane, int]:
         with self.end.database.transaction() as transaction:

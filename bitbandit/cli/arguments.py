@@ -136,6 +136,10 @@ def _log(parser: Parser, required: bool = True) -> None:
         metavar="COL[,COL]",
         help="for the linear learner: numbers that are categories",
     )
+    _decision_maker(parser)
+
+
+def _decision_maker(parser: Parser) -> None:
     _from_environment(parser, "--url", "the decision maker", "http://127.0.0.1:8000")
     _from_environment(parser, "--api-key", "its key")
 
@@ -261,6 +265,15 @@ def add_commands(commands: "argparse._SubParsersAction[Parser]") -> None:
         "--uniform", action="store_true", help="the log chose uniformly among its actions"
     )
     _json(parser)
+
+    parser = command("backup", "backup:backup", "save every bandit of a running decision maker")
+    parser.add_argument("file", type=Path, metavar="FILE", help="where the backup goes")
+    _decision_maker(parser)
+
+    parser = command("restore", "backup:restore", "bring back a backup's bandits")
+    parser.add_argument("file", type=Path, metavar="FILE", help="a backup")
+    parser.add_argument("--replace", action="store_true", help="replace bandits of the same name")
+    _decision_maker(parser)
 
 
 class _Joined(argparse.Action):

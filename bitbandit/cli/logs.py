@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bitbandit.cli.connection import client_for
 from bitbandit.cli.terminal import extra_settings, print_json, print_table, progress_bar
 from bitbandit.client.clients import Client
 from bitbandit.logs import off_policy
@@ -17,12 +18,6 @@ from protocol.imports import packed_cells
 from protocol.limits import MAX_CELLS
 
 _ASKED_AT_ONCE = 1024
-
-
-def client_for(arguments: Namespace) -> Client:
-    return Client(
-        arguments.url, None, api_key=arguments.api_key, timeout_seconds=900, patience_seconds=2
-    )
 
 
 def log_for(arguments: Namespace, numeric_features: bool = False) -> Log:

@@ -4,7 +4,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from bitbandit import plots
-from bitbandit.cli.logs import client_for, log_for
+from bitbandit.cli.connection import client_for
+from bitbandit.cli.logs import log_for
 from bitbandit.cli.terminal import print_json, print_table, progress_bar
 from bitbandit.client.calls import Json
 from decision_maker import planning

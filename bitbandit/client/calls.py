@@ -45,6 +45,12 @@ class Service:
     key: str | None = field(repr=False)
     patience_seconds: float
 
+    def address(self, path: str) -> str:
+        return self.url.rstrip("/") + path
+
+    def headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.key}"} if self.key else {}
+
     def pauses(self) -> Generator[float, None, None]:
         pause, waited = _FIRST_PAUSE_SECONDS, 0.0
         while waited < self.patience_seconds:
@@ -61,9 +67,7 @@ class Service:
         **query: Any,
     ) -> Call[httpx.Response]:
         """A call that is not `repeatable` is tried again only if it surely did not arrive."""
-        headers, content = dict(headers or {}), None
-        if self.key:
-            headers["Authorization"] = f"Bearer {self.key}"
+        headers, content = self.headers() | (headers or {}), None
         if isinstance(body, bytes):
             headers["Content-Type"], content = BYTES_TYPE, body
         elif isinstance(body, np.ndarray):
@@ -74,7 +78,7 @@ class Service:
             except PydanticSerializationError as error:
                 raise Invalid(str(error)) from None
         query = {name: value for name, value in query.items() if value is not None}
-        url = self.url.rstrip("/") + path
+        url = self.address(path)
         request = httpx.Request(method, url, params=query or None, headers=headers, content=content)
         pauses = self.pauses()
         while True:

@@ -3,7 +3,10 @@
 from functools import partial
 from typing import Any
 
+from decision_maker.dashboard.routes import add_dashboard
 from decision_maker.service.api import add_bandit_routes, add_round_routes
+from decision_maker.service.backup import add_backup_routes
+from decision_maker.service.bandit_metrics import bandit_metrics
 from decision_maker.service.end import DecisionMaker
 from decision_maker.service.log_api import add_log_routes
 from decision_maker.service.socket_totals import SocketTotals
@@ -24,6 +27,9 @@ def decision_maker_server(options: Options) -> Server:
     add_round_routes(server, end)
     add_bandit_routes(server, end)
     add_log_routes(server, end)
+    add_backup_routes(server, end)
+    add_dashboard(server, end)
+    server.metrics.sources.append(partial(bandit_metrics, end.database))
     totals = SocketTotals(end.database)
     if end.database.shared:
         server.chores.append(

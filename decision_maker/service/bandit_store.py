@@ -192,6 +192,14 @@ class BanditStore:
                     self._cache.pop(handle, None)
                 raise
 
+    @contextmanager
+    def adopt(self, transaction: Transaction, handle: int) -> Iterator[Session]:
+        """A bandit whose rows the caller has just written, in a transaction that is still open."""
+        session = self._refreshed(transaction, handle)
+        del self._cache[handle]
+        yield session
+        session.advance()
+
     def _handle(self, which: str | int) -> int:
         if isinstance(which, int) and which in self._cache:
             return which

@@ -51,14 +51,14 @@ class DecisionMaker(End):
                 self._check_budgets(session.bandit.settings.changed(changes).controller_bits)
             setups = session.bandit.configure(changes)
             session.save_settings()
-            return self._announce(session, list(setups.values()))
+            return self.announce(session, list(setups.values()))
 
     def resume(self) -> None:
         """Bring bandits in line with this run's options: new controllers, or a new link key."""
         for name in self.store.names():
             with suppress(Unknown), self.store.open(name) as session:
                 if session.bandit.settings.max_frame_bytes:
-                    self._announce(session, list(session.bandit.configure({}).values()))
+                    self.announce(session, list(session.bandit.configure({}).values()))
                 self._open_channels(session)
 
     def delete(self, name: str) -> Queued:
@@ -86,9 +86,10 @@ class DecisionMaker(End):
     def _open_channels(self, session: Session) -> Queued:
         bandit = session.bandit
         new = [name for name in self.controllers if name not in bandit.channels]
-        return self._announce(session, [bandit.open_channel(n, session.stored.token) for n in new])
+        return self.announce(session, [bandit.open_channel(n, session.stored.token) for n in new])
 
-    def _announce(self, session: Session, setups: list[Setup]) -> Queued:
+    def announce(self, session: Session, setups: list[Setup]) -> Queued:
+        """Store new set-ups, and queue those that are pushed."""
         queued = {}
         for setup in setups:
             frame = setup.pack(session.bandit.rounds)

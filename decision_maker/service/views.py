@@ -42,11 +42,15 @@ def bandit_view(session: Session, key: LinkKey) -> View:
     }
 
 
+def sealed_frame(record: Round, key: LinkKey) -> bytes:
+    return key.seal(record.frame, binding(record.setup, record.number))
+
+
 def round_view(record: Round, delivered: bool, key: LinkKey, with_frame: bool = False) -> View:
     setup = record.setup
     carried = None
     if setup.external or with_frame:
-        carried = key.seal(record.frame, binding(setup, record.number))
+        carried = sealed_frame(record, key)
     return {
         "round": record.number,
         "agents": record.agents,
@@ -67,7 +71,7 @@ def round_detail(session: Session, number: int, key: LinkKey) -> View:
     delivered = queued is None and not OUTBOX.was_refused(transaction, session.handle, number)
     return round_view(record, delivered, key) | {
         "actions": np.array(session.bandit.action_names, object).take(record.actions).tolist(),
-        "frame_hex": key.seal(record.frame, binding(record.setup, number)).hex(),
+        "frame_hex": sealed_frame(record, key).hex(),
         "fields": frame_fields(record, key.tag_bytes),
         "codebook_frame_hex": record.codebook_frame and record.codebook_frame.hex(),
     }
@@ -79,15 +83,11 @@ def policy_view(session: Session, controller: str, offset: int, limit: int) -> V
     known, _ = learner.known_contexts()
     names = known[offset : offset + limit]
     pulls, (means, _) = learner.pulls(names, live, number), learner.estimates(names, live, number)
-    barred = bandit.barring.mask(names) if bandit.barring else None
-    probabilities = bandit.policy(names)
-    channel, clusters, centroids = bandit.channels.get(controller), None, None
-    if channel and isinstance(channel.state, Codebook) and bandit.settings.scheme != "perfect":
-        table = channel.state.probabilities.T
-        values = (
-            means @ table if barred is None else np.where(barred @ table, -np.inf, means @ table)
-        )
-        clusters = values.argmax(axis=1).tolist()
+    probabilities, clusters = bandit.policy(names), bandit.best_clusters(names, controller)
+    centroids = None
+    if clusters is not None:
+        channel = bandit.channels[controller]
+        assert isinstance(channel.state, Codebook)
         centroids = centroid_shares(channel.state, channel.setup)
     return {
         "actions": bandit.settings.actions,
@@ -100,7 +100,7 @@ def policy_view(session: Session, controller: str, offset: int, limit: int) -> V
                 "counts": None if pulls is None else pulls[row].tolist(),
                 "means": means[row].tolist(),
                 "probabilities": probabilities[row].tolist(),
-                "cluster": None if clusters is None else clusters[row],
+                "cluster": None if clusters is None else int(clusters[row]),
             }
             for row, name in enumerate(names)
         ],
