@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +107,7 @@ class Database:
         address = _address(url) if url else sqlite_address(data_dir, service)
         self.shared = address.get_backend_name() == "postgresql"
         if self.shared:
-            self.engine = sa.create_engine(address, poolclass=sa.NullPool)
+            self.engine = _open_postgresql(address)
         else:
             self.engine = self._open_sqlite(address)
         try:
@@ -172,6 +172,9 @@ class Database:
             if connection is not None:
                 connection.close()
                 connection = None
+            if self.shared:
+                # A restart of the server breaks the rest too, and each would fail one request.
+                self._close_idle()
             raise Unavailable(f"the database is not available: {error}") from error
         finally:
             if transaction and transaction.writing and not self.shared:
@@ -196,9 +199,13 @@ class Database:
     def commit(self, connection: Any) -> None:
         connection.commit()
 
+    def _close_idle(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        self._close_idle()
         self.engine.dispose()
         if self._owner:
             self._owner.release()
@@ -219,11 +226,23 @@ def sqlite_address(data_dir: Path, service: str) -> sa.URL:
     return sa.URL.create("sqlite", database=str(data_dir / f"{service}.sqlite"))
 
 
+def _open_postgresql(address: sa.URL) -> sa.Engine:
+    try:
+        return sa.create_engine(address, poolclass=sa.NullPool)
+    except ImportError:
+        raise Invalid(
+            'PostgreSQL needs the psycopg driver: pip install ".[postgres]" in the source folder'
+        ) from None
+
+
 def _address(url: str) -> sa.URL:
     try:
         address = sa.make_url(url)
     except (sa.exc.ArgumentError, ValueError):
         raise Invalid("--database-url must look like postgresql://user@host/database") from None
+    if "@" in (address.host or ""):
+        # The rest of the password would be taken for the host, and shown in the driver's error.
+        raise Invalid("in --database-url, write a password's @ as %40")
     if address.get_backend_name() in ("postgres", "postgresql"):
         return address.set(drivername="postgresql+psycopg")
     if address.get_backend_name() == "sqlite" and address.database not in (None, "", ":memory:"):
