@@ -1,6 +1,9 @@
 # docker compose up              starts both services
 # docker compose run --rm demo   drives them, and shows the bytes that the link carried
 #
+# docker compose up --wait replica-1 replica-2
+#   starts two decision makers on PostgreSQL (ports 8010 and 8012), and their controller (8011)
+#
 # The services have no keys, so their ports are published on loopback only. Before you publish
 # them further, set BITBANDIT_API_KEY and BITBANDIT_LINK_KEY and remove --allow-keyless.
 name: bitbandit
@@ -16,6 +19,35 @@ x-health: &health
   retries: 5
   # On a processor other than the one that built the image, the first start compiles the kernels.
   start_period: 300s
+
+x-replica: &replica
+  <<: *container
+  profiles: [replicas]
+  command:
+    - decision-maker
+    - --host=0.0.0.0
+    - --port=8000
+    - --database-url=postgresql://bitbandit@postgres:5432/bitbandit
+    - --controller-url=http://replica-controller:8001
+    # Each replica holds a connection open, so rewards come back through whichever is alive.
+    - --link=websocket
+    - --allow-keyless
+    - --allowed-hosts=replica-1,replica-2
+  environment:
+    PGPASSWORD: &password ${POSTGRES_PASSWORD:-bitbandit}
+  depends_on:
+    postgres:
+      condition: service_healthy
+    replica-controller:
+      condition: service_healthy
+  healthcheck:
+    <<: *health
+    test:
+      - CMD
+      - python
+      - -c
+      - import urllib.request; urllib.request.urlopen("http://127.0.0.1:8000/healthz")
+  restart: unless-stopped
 
 services:
   decision-maker:
@@ -77,6 +109,57 @@ services:
       controller:
         condition: service_healthy
 
+  replica-1:
+    <<: *replica
+    ports:
+      - "127.0.0.1:8010:8000"
+
+  replica-2:
+    <<: *replica
+    ports:
+      - "127.0.0.1:8012:8000"
+
+  # A controller serves the bandits of one database, so the replicas have their own.
+  replica-controller:
+    <<: *container
+    profiles: [replicas]
+    command:
+      - controller
+      - --host=0.0.0.0
+      - --port=8001
+      - --data-dir=/data
+      - --decision-maker-url=http://replica-1:8000
+      - --allow-keyless
+      - --allowed-hosts=replica-controller
+    ports:
+      - "127.0.0.1:8011:8001"
+    volumes:
+      - replica-controller-data:/data
+    healthcheck:
+      <<: *health
+      test:
+        - CMD
+        - python
+        - -c
+        - import urllib.request; urllib.request.urlopen("http://127.0.0.1:8001/healthz")
+    restart: unless-stopped
+
+  postgres:
+    image: postgres:15
+    profiles: [replicas]
+    environment:
+      POSTGRES_USER: bitbandit
+      POSTGRES_PASSWORD: *password
+    volumes:
+      - postgres-data:/var/lib/postgresql/data
+    healthcheck:
+      <<: *health
+      # Over TCP, since the image's first start runs a passing server on the Unix socket.
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=bitbandit]
+    restart: unless-stopped
+
 volumes:
   decision-maker-data:
   controller-data:
+  replica-controller-data:
+  postgres-data:

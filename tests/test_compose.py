@@ -12,7 +12,8 @@ import httpx
 import pytest
 import yaml
 
-from bitbandit.processes import free_ports, local_url
+from bitbandit.processes import ServiceProcess, free_ports, local_url
+from tests.postgres import throwaway_database
 
 COMPOSE = yaml.safe_load((Path(__file__).parents[1] / "docker-compose.yml").read_text())
 SERVICES = COMPOSE["services"]
@@ -96,6 +97,10 @@ def test_ports_are_published_on_loopback_only():
         "decision-maker": ["127.0.0.1:8000:8000"],
         "controller": ["127.0.0.1:8001:8001"],
         "demo": None,
+        "replica-1": ["127.0.0.1:8010:8000"],
+        "replica-controller": ["127.0.0.1:8011:8001"],
+        "replica-2": ["127.0.0.1:8012:8000"],
+        "postgres": None,
     }
 
 
@@ -140,6 +145,42 @@ def test_the_commands_start_both_servers_and_the_demo_drives_them(host):
         assert len(served["actions"]) == 1000
         assert served["actions"] == recorded["actions"]
         assert recorded["payload_bytes"] <= recorded["budget_bytes"] == 250
-    for volume in COMPOSE["volumes"]:
-        starts = [file.read_bytes()[:15] for file in (host.folder / volume).iterdir()]
+    for name in PORTS:
+        starts = [file.read_bytes()[:15] for file in (host.folder / f"{name}-data").iterdir()]
         assert starts.count(b"SQLite format 3") == 1
+
+
+def test_the_replicas_commands_serve_one_bandit_and_outlive_the_first_replica(tmp_path):
+    names = ["replica-1", "replica-2", "replica-controller"]
+    assert {*SERVICES["replica-2"]["depends_on"]} == {"postgres", "replica-controller"}
+    assert [SERVICES[name]["profiles"] for name in (*names, "postgres")] == [["replicas"]] * 4
+    ports, services = free_ports(3), []
+    first, second, controller = map(local_url, ports)
+    with throwaway_database() as database, ExitStack() as running:
+        local = {
+            "--database-url=postgresql://bitbandit@postgres:5432/bitbandit": database,
+            "--controller-url=http://replica-controller:8001": controller,
+            "--decision-maker-url=http://replica-1:8000": first,
+        }
+        for name, port in zip(names, ports, strict=True):
+            command, *words = SERVICES[name]["command"]
+            options = [
+                f"{word.partition('=')[0]}={local[word]}" if "://" in word else word
+                for word in words
+                if not word.startswith(("--host=", "--port=", "--data-dir="))
+            ]
+            services.append(ServiceProcess(command, port, tmp_path / name, options))
+            running.callback(services[-1].stop)
+        for name, service in zip(names, services, strict=True):
+            service.wait_until_ready()
+            assert httpx.get(f"{service.url}/healthz", headers={"Host": name}).status_code == 200
+
+        bandit, path = {"name": "ads", "actions": ["a"], "bits_per_agent": 1}, "/v1/bandits/ads"
+        assert httpx.post(f"{first}/v1/bandits", json=bandit, timeout=60).status_code == 201
+        services[0].stop()
+        for url, body, status in (
+            (f"{second}{path}/rounds", {"contexts": [1, 2]}, 201),
+            (f"{controller}{path}/rounds/1/rewards", {"rewards": [1, 1]}, 200),
+        ):
+            assert httpx.post(url, json=body, timeout=60).status_code == status
+        assert httpx.get(second + path).json()["reward_sum"] == 2
