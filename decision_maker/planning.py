@@ -1,13 +1,7 @@
-"""What each further bit per agent would earn, judged only on evidence that the policy never saw.
-
-The evidence is split into folds. For each fold, a bandit learns from the others and plays through
-the real encoder, and what it plays is valued by the fold's own rewards. Noise that it mistook for
-signal then earns nothing.
-"""
+"""What each further bit per agent would earn: the real encoders, run on shrunk estimates."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,62 +9,43 @@ import numpy as np
 from decision_maker.bandit import Bandit
 from decision_maker.channel import DEFAULT_CONTROLLER
 from decision_maker.contexts import Contexts
+from decision_maker.learning.draws import drawn_scores
 from decision_maker.learning.evidence import Evidence
-from decision_maker.learning.learner import Learner
-from decision_maker.learning.pooled import PooledLearner
+from decision_maker.learning.thompson import ThompsonLearner
 from decision_maker.lift import Z_95
+from decision_maker.scores import Scores
+from decision_maker.shrinkage import Shrunk, shrink
 from protocol.arrays import Floats, Integers
 from protocol.errors import Invalid
+from protocol.limits import MAX_CELLS
 from protocol.settings import Settings
 
-FOLDS = 5
-_SETTLING_ROUNDS = 24
-_MEASURED_AGENTS = 8000
-# A gain must be this many standard errors. Folds overlap, and several budgets are tried.
+_SETTLING_ROUNDS = 30
+_MEASURED_AGENTS = 20_000
+_MOST_MEASURED_ROUNDS = 300
+# Contexts must differ in what they prefer by this many standard errors before any gain is claimed.
 _CONVINCING_ERRORS = 3.0
-# With no convincing gain, the data is "too thin" if it could hide a gain of this share of the mean.
+# With less, the data is too thin if it hints at a gain, or could hide this share of the mean.
+_HINTING_ERRORS = 1.5
 _THIN_SHARE = 0.1
+# Further bits are not worth having if they would add less than this share to the gain.
 _NEGLIGIBLE_SHARE = 0.02
+_TIE_BREAKING = 1e-3
 
 
-@dataclass(frozen=True)
-class _Fold:
-    """Parallel arrays over the cells that have evidence."""
+class _Settled(ThompsonLearner):
+    """A learner that has stopped exploring, since a plan is about what bits earn in the end."""
 
-    counts: Floats
-    sums: Floats
+    def __init__(self, names: list[str], means: Floats) -> None:
+        super().__init__(unbounded=False)
+        self._places = {name: place for place, name in enumerate(names)}
+        self._means = ((means - means.mean()) / (means.std() or 1)).astype(np.float32)
 
-
-def _one_entry_a_cell(evidence: Evidence, width: int) -> tuple[Integers, Evidence]:
-    cells, places = np.unique(
-        evidence.contexts.astype(np.int64) * width + evidence.actions, return_inverse=True
-    )
-    counts, sums, squares = (
-        np.bincount(places, each).astype(float)
-        for each in (evidence.counts, evidence.sums, evidence.squares)
-    )
-    contexts, actions = (each.astype(np.int32) for each in np.divmod(cells, width))
-    return cells, Evidence(
-        0, evidence.names, contexts, actions, counts, sums, squares, evidence.origin
-    )
-
-
-def _folds(evidence: Evidence, unbounded: bool, random: np.random.Generator) -> list[_Fold]:
-    """Deal each cell's rewards out at random, knowing only their count, sum and scatter."""
-    counts, even = np.rint(evidence.counts).astype(np.int64), np.full(FOLDS, 1 / FOLDS)
-    means = evidence.sums / np.maximum(evidence.counts, 1e-9)
-    if not unbounded and (evidence.sums == np.rint(evidence.sums)).all():
-        wins = np.minimum(evidence.sums.astype(np.int64), counts)
-        sums = random.multinomial(wins, even).T.astype(float)
-        sizes = sums + random.multinomial(counts - wins, even).T
-    else:
-        sizes = random.multinomial(counts, even).T.astype(float)
-        scatter = np.maximum(0, evidence.squares - evidence.sums * means) / np.maximum(
-            counts - 1, 1
+    def scores(self, contexts: Contexts, live: Integers, round_number: int, key: int) -> Scores:
+        means = self._means[[self._places[name] for name in contexts.names]]
+        return drawn_scores(
+            contexts, means, np.full_like(means, _TIE_BREAKING), key, self.most_groups(live)
         )
-        noise = random.normal(size=sizes.shape) * np.sqrt(sizes * scatter)
-        sums = sizes * means + noise - sizes / np.maximum(counts, 1) * noise.sum(axis=0)
-    return [_Fold(*fold) for fold in zip(sizes, sums, strict=True)]
 
 
 def budgets_for(action_count: int) -> list[float]:
@@ -80,63 +55,12 @@ def budgets_for(action_count: int) -> list[float]:
     ]
 
 
-class _Trial:
-    """One fold: a learner that has seen the rest, and the fold's own mean for each cell."""
-
-    def __init__(
-        self, evidence: Evidence, cells: Integers, fold: _Fold, settings: Settings
-    ) -> None:
-        self._settings, self._cells, self._names = settings, cells, evidence.names
-        width, unbounded = len(settings.actions), settings.reward_model == "gaussian"
-        counts, sums = np.maximum(0, evidence.counts - fold.counts), evidence.sums - fold.sums
-        sums = sums if unbounded else sums.clip(0, counts)
-        squares = evidence.squares * counts / np.maximum(evidence.counts, 1e-9)
-        self._learner: Learner = PooledLearner(unbounded)
-        self._learner.widen(width)
-        rest = Evidence(
-            0,
-            self._names,
-            evidence.contexts,
-            evidence.actions,
-            counts,
-            sums,
-            squares,
-            evidence.origin,
-        )
-        self._learner.learn(rest)
-        self._fold, overall = fold, evidence.sums.sum() / evidence.counts.sum()
-        # A cell that the fold lacks is valued at its action's mean there, which shows no context.
-        pulls, totals = (
-            np.bincount(evidence.actions, each, width) for each in (fold.counts, fold.sums)
-        )
-        self._levels, self._level_counts = (totals + overall) / (pulls + 1), pulls + 1
-
-    def best_single_action(self, contexts: Contexts) -> int:
-        live = np.arange(len(self._levels), dtype=np.int32)
-        return int((contexts.counts @ self._learner.estimates(contexts.names, live, 0)[0]).argmax())
-
-    def played(self, scheme: str, bits: float, rounds: Sequence[Contexts]) -> Iterator[Integers]:
-        bandit = Bandit(
-            "plan", 0, self._settings.changed({"scheme": scheme, "bits_per_agent": bits})
-        )
-        bandit.learner = self._learner
-        bandit.open_channel(DEFAULT_CONTROLLER, 0)
-        for contexts in rounds:
-            yield bandit.decide(contexts, DEFAULT_CONTROLLER, 0).actions
-
-    def weights(self, contexts: Integers, actions: Integers) -> Floats:
-        """How much of a policy's value comes from each of the fold's cells, and then actions."""
-        played = contexts.astype(np.int64) * len(self._levels) + actions
-        places = np.minimum(self._cells.searchsorted(played), len(self._cells) - 1)
-        seen = (self._cells[places] == played) & (self._fold.counts[places] > 0)
-        sources = np.where(seen, places, len(self._cells) + actions)
-        return np.bincount(sources, minlength=len(self._cells) + len(self._levels)) / len(played)
-
-    def means_and_counts(self) -> tuple[Floats, Floats]:
-        counts = np.maximum(self._fold.counts, 1)
-        return np.concatenate((self._fold.sums / counts, self._levels)), np.concatenate(
-            (counts, self._level_counts)
-        )
+def _verdict(shrunk: Shrunk, mean: float) -> str:
+    if shrunk.interaction > _CONVINCING_ERRORS * shrunk.interaction_error:
+        return "gain"
+    could_hide = (shrunk.interaction + Z_95 * shrunk.interaction_error) ** 0.5
+    hinted = shrunk.interaction > _HINTING_ERRORS * shrunk.interaction_error
+    return "too-thin" if hinted or could_hide > _THIN_SHARE * abs(mean) else "no-gain"
 
 
 def plan(
@@ -144,88 +68,66 @@ def plan(
     settings: Settings,
     schemes: Sequence[str] = ("cluster", "trellis"),
     agents: int = 1000,
-    done_fold: Callable[[], None] = lambda: None,
+    done_one: Callable[[], None] = lambda: None,
 ) -> dict[str, Any]:
     """`evidence` names actions by their place in `settings.actions`."""
-    if (rewards := evidence.counts.sum()) < FOLDS:
-        raise Invalid(f"a plan needs at least {FOLDS} rewards, and there are {rewards:g}")
-    cells, evidence = _one_entry_a_cell(evidence, len(settings.actions))
-    random, budgets = np.random.default_rng(0), budgets_for(len(settings.actions))
-    visits = np.bincount(evidence.contexts, evidence.counts, len(evidence.names))
-    keys = [(scheme, bits) for scheme in schemes for bits in budgets]
-    weights, means, counts = [], [], []
-    for fold in _folds(evidence, settings.reward_model == "gaussian", random):
-        trial, measured = (
-            _Trial(evidence, cells, fold, settings),
-            -(-_MEASURED_AGENTS // max(agents, 40)),
+    names, width = evidence.names, len(settings.actions)
+    if not evidence.counts.sum() > 0:
+        raise Invalid("there are no rewards to plan from yet")
+    if len(names) * width > MAX_CELLS:
+        raise Invalid(f"distinct contexts times actions is over {MAX_CELLS}; use fewer columns")
+    shrunk = shrink(evidence, width)
+    frequencies, means = shrunk.visits / shrunk.visits.sum(), evidence.origin + shrunk.means
+    single = int((frequencies @ means).argmax())
+    base = float(frequencies @ means[:, single])
+    verdict = _verdict(shrunk, base)
+
+    measured = min(_MOST_MEASURED_ROUNDS, -(-_MEASURED_AGENTS // agents))
+    drawn = np.random.default_rng(0).choice(
+        len(names), (_SETTLING_ROUNDS + measured, agents), p=frequencies
+    )
+    rounds = [Contexts.of_names([names[place] for place in row]) for row in drawn.tolist()]
+    contexts, learner = drawn[-measured:].ravel(), _Settled(names, shrunk.means)
+
+    def budget(scheme: str, bits: float) -> dict[str, float]:
+        bandit = Bandit("plan", 0, settings.changed({"scheme": scheme, "bits_per_agent": bits}))
+        bandit.learner = learner
+        bandit.open_channel(DEFAULT_CONTROLLER, 0)
+        actions = np.concatenate(
+            [bandit.decide(each, DEFAULT_CONTROLLER, 0).actions for each in rounds][-measured:]
         )
-        drawn = random.choice(
-            len(visits), (_SETTLING_ROUNDS + measured, agents), p=visits / visits.sum()
+        # The gain is a weighted sum of cells: those played, less those of the single action.
+        cells, places = np.unique(
+            np.concatenate((contexts * width + actions, contexts * width + single)),
+            return_inverse=True,
         )
-        rounds = [
-            Contexts.of_names([evidence.names[place] for place in row]) for row in drawn.tolist()
-        ]
-        contexts = drawn[-measured:].ravel()
-        single = trial.best_single_action(
-            Contexts.of_names([evidence.names[place] for place in contexts])
-        )
-        policies = [np.full(len(contexts), single)]
-        policies += [np.concatenate(list(trial.played(*key, rounds))[-measured:]) for key in keys]
-        rows = np.array([trial.weights(contexts, actions) for actions in policies]) / FOLDS
-        used, (fold_means, fold_counts) = rows.any(axis=0), trial.means_and_counts()
-        weights.append(rows[:, used])
-        means.append(fold_means[used])
-        counts.append(fold_counts[used])
-        done_fold()
-    mean = evidence.sums.sum() / rewards
-    variance = max(0.0, evidence.squares.sum() / rewards - mean**2)
-    table = np.hstack(weights)
-    values = evidence.origin + table @ np.concatenate(means)
-    errors = table * np.sqrt(variance / np.concatenate(counts))
-    return _verdict(keys, values, errors, abs(evidence.origin + mean)) | {
-        "rewards": float(rewards),
+        weights = np.bincount(places, np.repeat([1, -1], len(contexts))) / len(contexts)
+        gain = float(weights @ shrunk.means.ravel()[cells])
+        margin = Z_95 * float(weights**2 @ shrunk.variances.ravel()[cells]) ** 0.5
+        done_one()
+        gain = max(gain, 0.0) if verdict == "gain" else 0.0
+        return {"bits": bits, "reward": base + gain, "gain": gain, "gain_margin": margin}
+
+    found = {scheme: [budget(scheme, bits) for bits in budgets_for(width)] for scheme in schemes}
+    if verdict == "gain" and not any(
+        b["gain"] > b["gain_margin"] for each in found.values() for b in each
+    ):
+        # Contexts differ, yet the same action is best in all that can be told.
+        verdict = "no-gain"
+    return {
+        "verdict": verdict,
+        "rewards": float(shrunk.visits.sum()),
         "agents": agents,
+        "reward_with_no_bits": base,
+        "schemes": {
+            name: {"enough_bits": _enough(each, verdict), "budgets": each}
+            for name, each in found.items()
+        },
     }
 
 
-def _verdict(
-    keys: list[tuple[str, float]], values: Floats, errors: Floats, mean: float
-) -> dict[str, Any]:
-    """Row 0 is the best single action, which needs no bits. The rest follow `keys`."""
-
-    def error(first: int, second: int) -> float:
-        return float(np.linalg.norm(errors[first] - errors[second]))
-
-    gains = values - values[0]
-    convincing = [
-        gain > max(_CONVINCING_ERRORS * error(row, 0), 1e-9 * mean)
-        for row, gain in enumerate(gains)
-    ]
-    widest = max(error(row, 0) for row in range(len(values)))
-    verdict = "gain" if any(convincing) else "no-gain"
-    if verdict == "no-gain" and (_CONVINCING_ERRORS * widest > _THIN_SHARE * mean or mean == 0):
-        verdict = "too-thin"
-    schemes: dict[str, Any] = {}
-    for scheme in dict.fromkeys(scheme for scheme, _ in keys):
-        own = [(row, bits) for row, (each, bits) in enumerate(keys, 1) if each == scheme]
-        best = max((row for row, _ in own), key=lambda row: float(values[row]))
-        enough = next(
-            bits
-            for row, bits in own
-            if gains[best] - gains[row]
-            <= max(Z_95 * error(best, row), _NEGLIGIBLE_SHARE * gains[best])
-        )
-        schemes[scheme] = {
-            "enough_bits": {"gain": enough, "no-gain": 0.0, "too-thin": None}[verdict],
-            "budgets": [
-                {
-                    "bits": bits,
-                    "reward": float(values[row]),
-                    "gain": float(gains[row]),
-                    "gain_margin": Z_95 * error(row, 0),
-                    "convincing": bool(convincing[row]),
-                }
-                for row, bits in own
-            ],
-        }
-    return {"verdict": verdict, "reward_with_no_bits": float(values[0]), "schemes": schemes}
+def _enough(budgets: list[dict[str, float]], verdict: str) -> float | None:
+    if verdict != "gain":
+        return 0.0 if verdict == "no-gain" else None
+    most = max(each["gain"] for each in budgets)
+    return next(each["bits"] for each in budgets if each["gain"] >= (1 - _NEGLIGIBLE_SHARE) * most)

@@ -20,7 +20,7 @@ def plan(arguments: Namespace) -> None:
     if bool(from_log) == bool(arguments.bandit):
         raise Invalid("give a FILE with --context, --action and --reward; or --bandit NAME")
     with progress_bar() as progress:
-        bar = progress.add_task("planning", total=planning.FOLDS if from_log else None)
+        bar = progress.add_task("planning", total=None)
         if from_log:
             log = log_for(arguments)
             model = "gaussian" if log.unbounded else "bernoulli"
@@ -28,8 +28,9 @@ def plan(arguments: Namespace) -> None:
                 {"actions": log.action_names, "bits_per_agent": 1, "reward_model": model, "seed": 0}
             )
             evidence = log.evidence(log.unbounded)
+            progress.update(bar, total=2 * len(planning.budgets_for(len(log.action_names))))
             result = planning.plan(
-                evidence, settings, agents=arguments.agents, done_fold=lambda: progress.advance(bar)
+                evidence, settings, agents=arguments.agents, done_one=lambda: progress.advance(bar)
             )
         else:
             with client_for(arguments) as client:
@@ -44,13 +45,10 @@ def plan(arguments: Namespace) -> None:
 def _print(result: Json) -> None:
     schemes, base = result["schemes"], result["reward_with_no_bits"]
     if result["verdict"] == "too-thin":
-        margin = max(
-            each["gain_margin"] for scheme in schemes.values() for each in scheme["budgets"]
-        )
         print(
-            f"The data is too thin to plan from: in {result['rewards']:,.0f} rewards, no budget is "
-            f"clearly better than one action for all,\nand the noise (±{margin:.2g}) is big for "
-            f"the mean reward ({base:.2g}). Log more rows, or use fewer contexts or actions."
+            f"The data is too thin to plan from: {result['rewards']:,.0f} rewards cannot show "
+            "whether these contexts prefer\ndifferent actions. Log more rows, or use fewer "
+            "contexts or actions."
         )
         return
     rows = [["0", *[f"{base:.4g}", "", ""] * len(schemes)]]
@@ -60,7 +58,7 @@ def _print(result: Json) -> None:
             each = scheme["budgets"][place]
             before = scheme["budgets"][place - 1] if place else {"bits": 0, "reward": base}
             slope = (each["reward"] - before["reward"]) / (each["bits"] - before["bits"])
-            counts = each["convincing"] and each["bits"] <= scheme["enough_bits"]
+            counts = each["bits"] <= scheme["enough_bits"]
             gain = f"{each['gain']:+.3g} ± {each['gain_margin']:.1g}"
             rows[-1] += [f"{each['reward']:.4g}", gain, f"{slope:+.2g}" if counts else "none shown"]
     titles = [title for name in schemes for title in (f"{name} reward", "gain", "per further bit")]

@@ -27,9 +27,11 @@ def names(table: Table, title: str) -> tuple[list[str], pl.Series]:
     codes = column.cast(pl.Enum(written)).to_physical()
     places: dict[str, int] = {}
     cleaned = [places.setdefault(_name(text), len(places)) for text in written]
-    blank = pl.Series([not text.strip() for text in written])
-    table.refuse_rows(blank.gather(codes), title, "but a name is needed")
-    return list(places), pl.Series(cleaned, dtype=pl.Int32).gather(codes)
+    if (blank := pl.Series([not text.strip() for text in written])).any():
+        table.refuse_rows(blank.gather(codes), title, "but a name is needed")
+    if len(places) < len(written):
+        codes = pl.Series(cleaned).gather(codes)
+    return list(places), codes.cast(pl.Int32)
 
 
 def _name(text: str) -> str:

@@ -121,8 +121,8 @@ def _read_csv(path: Path, wanted: Sequence[str], gzipped: bool) -> Table:
     columns = [str(place) for place in range(len(titles))]
     frame = _cells(path, gzipped, lines[number], number, separator, columns)
     blank = pl.all_horizontal(pl.col(columns).fill_null("").str.strip_chars() == "")
-    # A row can be empty only if its first cell is, which is far quicker to test.
-    if frame.select((pl.col("0").fill_null("").str.strip_chars() == "").any()).item():
+    # A row can be empty only if its first cell sorts before "!", which is far quicker to test.
+    if (frame["0"].fill_null("") < "!").any():
         frame = frame.filter(~blank)
     return Table(path, titles, frame, separator)
 

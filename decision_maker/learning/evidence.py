@@ -44,21 +44,22 @@ class Evidence:
             given = ~missing
             of_agent, actions, rewards = of_agent[given], actions[given], rewards[given]
         origin = float(rewards.mean()) if unbounded and len(rewards) else 0.0
-        sums = rewards - origin
-        counts: Floats = np.ones(len(sums))
-        squares = sums * sums
-        if replacing is not None:
-            counts[:] = 0
-            sums -= replacing - origin
-            squares -= (replacing - origin) ** 2
+        sums: Floats = rewards - origin if origin else rewards
+        counts: Floats
         width = int(actions.max(initial=0)) + 1
         if len(names) * width < len(sums) * (1 if len(sums) < _MANY else 4):
-            cells = (of_agent * width + actions).astype(np.intp)
-            used = np.bincount(cells).nonzero()[0]
+            cells = of_agent.astype(np.intp) * width + actions
+            used = (pulls := np.bincount(cells)).nonzero()[0]
             counts, sums, squares = (
-                np.bincount(cells, column).astype(float)[used] for column in (counts, sums, squares)
+                each[used].astype(float)
+                for each in (pulls, np.bincount(cells, sums), np.bincount(cells, sums * sums))
             )
             of_agent, actions = np.divmod(used, width)
+        else:
+            counts, squares = np.ones(len(sums)), sums * sums
+        if replacing is not None:
+            old = replacing - origin
+            counts, sums, squares = 0 * counts, sums - counts * old, squares - counts * old**2
         of_agent, actions = of_agent.astype(np.int32), actions.astype(np.int32)
         return cls(round_number, names, of_agent, actions, counts, sums, squares, origin)
 

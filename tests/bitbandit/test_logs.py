@@ -14,12 +14,13 @@ from benchmarks.logs import (
     intervals_that_cover,
     write_uniform_log,
 )
-from bitbandit import Client
+from bitbandit import Client, LocalBandit
 from bitbandit.cli.main import main
 from bitbandit.logs.log import Columns, read_log
 from bitbandit.logs.off_policy import evaluate
 from bitbandit.simulation.environment import Environment
-from tests.data import environment, shared
+from decision_maker.planning import plan
+from tests.data import environment, play, shared
 
 HEADER = "context,action,reward,p\n"
 
@@ -253,3 +254,23 @@ def test_the_plan_does_not_mistake_noise_for_gain(tmp_path):
     assert "need no bits" in command("plan", path, *COLUMNS)
     columns = ["--context=user_feature_0", "--action=item_id", "--reward=click"]
     assert "too thin" in command("plan", shared("obd-random.csv.gz"), *columns)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_plan_from_a_bandits_own_play_is_sound(seed):
+    """Such data is biased: a bandit stops pulling whatever looks bad."""
+
+    def planned(means):
+        bandit = LocalBandit(
+            actions=list(range(means.shape[1])), bits_per_agent=2, scheme="trellis", seed=seed
+        )
+        play(bandit, means, 500, 100, seed)
+        maker = bandit.decision_maker
+        return plan(maker.learner.as_evidence(maker.live, 100), bandit.settings, ["trellis"])
+
+    block = planned(means := environment("paper-block").means)
+    assert block["reward_with_no_bits"] == pytest.approx(means.mean(axis=0).max(), abs=0.04)
+    assert block["schemes"]["trellis"]["budgets"][-1]["reward"] == pytest.approx(0.8, abs=0.02)
+    assert block["schemes"]["trellis"]["enough_bits"] == 3
+    shifts_only = np.add.outer(np.linspace(0.2, 0.6, 50), np.linspace(0, 0.1, 10))
+    assert planned(shifts_only)["verdict"] != "gain"
