@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from decision_maker.features import names_of_features
+from decision_maker.features import FeatureNames, names_of_features
 from decision_maker.kernels import kernel
 from protocol.arrays import Integers
 from protocol.errors import Invalid
@@ -36,12 +36,10 @@ class Contexts:
         return [self.names[index] for index in self.of_agent.tolist()]
 
     @classmethod
-    def of_names(cls, names: Sequence[str]) -> Self:
-        return cls(*_factorise(names))
-
-    @classmethod
-    def each_once(cls, names: list[str]) -> Self:
-        return cls(names, np.arange(len(names), dtype=np.int32))
+    def of_names(cls, names: list[str]) -> Self:
+        distinct, of_agent = _factorise(names)
+        keep = isinstance(names, FeatureNames) and len(distinct) == len(names)
+        return cls(names if keep else distinct, of_agent)
 
     @classmethod
     def checked(cls, values: ContextList, numeric_features: bool = False) -> Self:

@@ -5,8 +5,9 @@ the same keys are handled a column at a time, which is several times quicker tha
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,13 @@ from protocol.names import as_name
 
 Features = dict[str, Any]
 NUMBERS = frozenset({int, float})
+_PLAIN = NUMBERS | {str, bool}
+
+
+class FeatureNames(list[str]):
+    """Names just made from objects. If all are alike, `columns` saves parsing them back."""
+
+    columns: dict[str, tuple[Any, ...]] | None = None
 
 
 def columns_of(
@@ -32,7 +40,8 @@ def columns_of(
         yield positions, dict(zip(keys, zip(*values, strict=True), strict=True))
 
 
-def _checked(key: str, column: Sequence[Any], numeric: bool) -> Sequence[Any]:
+def _members(key: str, column: Sequence[Any], numeric: bool) -> list[str]:
+    """Each value checked, and written as `,"key":value`. A null is the empty string."""
     kinds = set(map(type, column))
     if any(issubclass(kind, np.generic) for kind in kinds):
         column = [value.item() if isinstance(value, np.generic) else value for value in column]
@@ -48,14 +57,20 @@ def _checked(key: str, column: Sequence[Any], numeric: bool) -> Sequence[Any]:
             abs(v) <= MAX_FEATURE_MAGNITUDE for v in numbers
         ):
             raise Invalid(f"the feature {key!r:.40} is not within ±{MAX_FEATURE_MAGNITUDE:g}")
-    if others := kinds - NUMBERS - {bool, type(None)}:
-        for value in set(column) if kinds == {str} else (v for v in column if type(v) in others):
-            as_name(value)
-    return column
+    start, plain = f",{to_json(key).decode()}:", NUMBERS | {bool}
+    if kinds == {str}:
+        written = {value: start + to_json(as_name(value)).decode() for value in set(column)}
+        return list(map(written.__getitem__, column))
+    if kinds <= plain:
+        return (start + to_json(column)[1:-1].decode().replace(",", "\n" + start)).split("\n")
+    return [
+        "" if v is None else start + to_json(v if type(v) in plain else as_name(v)).decode()
+        for v in column
+    ]
 
 
-def names_of_features(objects: Sequence[Features], numeric: bool) -> list[str]:
-    names = ["{}"] * len(objects)
+def names_of_features(objects: Sequence[Features], numeric: bool) -> FeatureNames:
+    names = FeatureNames(["{}"] * len(objects))
     for positions, columns in columns_of(objects):
         if len(columns) > MAX_FEATURES:
             raise Invalid(f"a context has {len(columns)} features, and the limit is {MAX_FEATURES}")
@@ -63,15 +78,24 @@ def names_of_features(objects: Sequence[Features], numeric: bool) -> list[str]:
             raise Invalid("the names of features must be strings")
         keys = sorted(map(as_name, columns))
         try:
-            checked = [_checked(key, columns[key], numeric) for key in keys]
+            members = [_members(key, columns[key], numeric) for key in keys]
         except OverflowError:
             raise Invalid(f"a feature is not within ±{MAX_FEATURE_MAGNITUDE:g}") from None
-        has_nulls = any(None in column for column in checked)
-        for position, row in zip(positions, zip(*checked, strict=True), strict=False):
-            pairs = zip(keys, row, strict=True)
-            features = {k: v for k, v in pairs if v is not None} if has_nulls else dict(pairs)
-            names[position] = to_json(features).decode()
+        for position, text in zip(
+            positions, map("".join, zip(*members, strict=True)), strict=False
+        ):
+            names[position] = f"{{{text[1:]}}}"
+        if len(positions) == len(objects) and _PLAIN.issuperset(
+            map(type, chain(*columns.values()))
+        ):
+            names.columns = {key: columns[key] for key in keys}
     return names
+
+
+def columns_of_names(names: list[str]) -> Iterable[tuple[list[int], dict[str, tuple[Any, ...]]]]:
+    if isinstance(names, FeatureNames) and names.columns is not None:
+        return [(list(range(len(names))), names.columns)]
+    return columns_of(list(map(features_of_name, names)))
 
 
 def features_of_name(name: str) -> Features:

@@ -5,7 +5,7 @@ import logging
 import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -189,6 +189,9 @@ class Server:
         yield
         clock.cancel()
         await self.courier.close()
+        with suppress(Unavailable):
+            for chore in self.chores:
+                await chore()
         self.workers.close()
         self.end.database.close()
         _log.info("stopped")

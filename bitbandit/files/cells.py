@@ -62,7 +62,8 @@ def holds_remarks(table: Table, title: str) -> bool:
 def _plain(table: Table, title: str) -> pl.Series:
     if (column := table.column(title)).dtype.is_nested():
         raise table.fault(f"column {title!r} holds {column.dtype}, but numbers are needed")
-    return column.cast(pl.String).str.strip_chars().str.to_lowercase().replace(_TRUTH_VALUES)
+    text = column.cast(pl.String).str.strip_chars().str.to_lowercase()
+    return text.str.replace("\N{MINUS SIGN}", "-").replace(_TRUTH_VALUES)
 
 
 def _as_people_write_them(table: Table, titles: Sequence[str]) -> list[pl.Series]:

@@ -1,12 +1,11 @@
 """From contexts to the rows of a regression."""
 
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from decision_maker.features import NUMBERS, columns_of, features_of_name
+from decision_maker.features import NUMBERS, columns_of_names
 from protocol.arrays import Floats, Integers
 from protocol.limits import MAX_FEATURE_MAGNITUDE
 
@@ -30,14 +29,12 @@ def _category(value: Any) -> str | bool | None:
     return value if isinstance(value, str | bool) else str(value)
 
 
-@lru_cache(maxsize=2)
-def _entries(names: tuple[str, ...]) -> _Entries:
-    """Cached, since a round asks three times: for room, for scores, and to learn."""
+def _entries(names: list[str]) -> _Entries:
     terms: dict[Term, int] = {}
     contexts: list[int] = []
     places: list[int] = []
     values: list[float] = []
-    for positions, columns in columns_of(list(map(features_of_name, names))):
+    for positions, columns in columns_of_names(names):
         contexts += positions * len(columns)
         for key, column in columns.items():
             kinds = set(map(type, column))
@@ -67,16 +64,23 @@ class Design:
 
     columns: dict[Term, int] = field(default_factory=dict)
     origins: dict[int, float] = field(default_factory=dict)
+    _latest: tuple[list[str], _Entries] | None = None
+
+    def _entries(self, names: list[str]) -> _Entries:
+        """A round asks three times: for room, for scores, and to learn."""
+        if self._latest is None or self._latest[0] != names:
+            self._latest = names, _entries(names)
+        return self._latest[1]
 
     @property
     def width(self) -> int:
         return len(self.columns) + 1
 
     def width_with(self, names: list[str]) -> int:
-        return self.width + sum(term not in self.columns for term in _entries(tuple(names)).terms)
+        return self.width + sum(term not in self.columns for term in self._entries(names).terms)
 
     def extend(self, names: list[str]) -> None:
-        entries = _entries(tuple(names))
+        entries = self._entries(names)
         for place, term in enumerate(entries.terms):
             if term not in self.columns:
                 self.columns[term] = column = self.width
@@ -85,7 +89,7 @@ class Design:
 
     def matrix(self, names: list[str]) -> Floats:
         """Terms with no evidence yet are left out: the intercept is written over them."""
-        terms, contexts, places, values = _entries(tuple(names))
+        terms, contexts, places, values = self._entries(names)
         columns = [self.columns.get(term, 0) for term in terms]
         origins = np.array([self.origins.get(column, 0.0) for column in columns])
         matrix = np.zeros((len(names), self.width))

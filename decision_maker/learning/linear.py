@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from decision_maker.contexts import Contexts
+from decision_maker.kernels import kernel
 from decision_maker.learning.design import Design
 from decision_maker.learning.draws import drawn_scores
 from decision_maker.learning.evidence import Evidence
@@ -84,14 +85,12 @@ class LinearLearner(Learner):
             weight = self.fading(now - evidence.round)
             counts, sums = counts * weight, sums * weight
         self._faded_to = now
-        order = evidence.actions.argsort(kind="stable")
-        rows = self._design.matrix(evidence.names)[evidence.contexts[order]]
-        weighted, sums, start = rows.T * counts[order], sums[order], 0
-        for action, stop in enumerate(np.bincount(evidence.actions).cumsum().tolist()):
-            if stop > start:
-                self._products[action] += weighted[:, start:stop] @ rows[start:stop]
-                self._moments[action] += sums[start:stop] @ rows[start:stop]
-            start = stop
+        rows = self._design.matrix(evidence.names)
+        _add_rows(
+            self._products, self._moments, rows, evidence.contexts, evidence.actions, counts, sums
+        )
+        if len(self._seen) == _SHOWN_CONTEXTS and self._seen.keys().isdisjoint(evidence.names):
+            return
         visits = np.bincount(evidence.contexts, evidence.counts, len(evidence.names)).tolist()
         for name, count in zip(evidence.names, visits, strict=True):
             if name in self._seen or len(self._seen) < _SHOWN_CONTEXTS:
@@ -168,3 +167,23 @@ class LinearLearner(Learner):
         )
         self._faded_to, self._seen, self._fit = snapshot["faded_to"], snapshot["seen"], None
         self._products, self._moments = snapshot["products"], snapshot["moments"]
+
+
+@kernel
+def _add_rows(
+    products: Floats,
+    moments: Floats,
+    rows: Floats,
+    contexts: Integers,
+    actions: Integers,
+    counts: Floats,
+    sums: Floats,
+) -> None:
+    for entry in range(len(contexts)):
+        row, own = rows[contexts[entry]], products[actions[entry]]
+        for first in range(len(row)):
+            if row[first] != 0:
+                moments[actions[entry], first] += sums[entry] * row[first]
+                weight = counts[entry] * row[first]
+                for second in range(len(row)):
+                    own[first, second] += weight * row[second]
