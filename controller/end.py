@@ -12,11 +12,12 @@ from controller import round_store
 from controller.receiver import ServedRound
 from controller.registry import Registered, Registry
 from controller.tables import OUTBOX, SCHEMA_VERSION, SERVICE, TABLES
+from protocol.arrays import Flags
 from protocol.control import MERGE_PREFIX, RetireFrame, SetupFrame, is_control, read_control
 from protocol.decoding import unpack_state
 from protocol.errors import Conflict, MissingState, Refusal, Unknown
 from protocol.frames import Header
-from protocol.reports import Report
+from protocol.reports import Report, write_reports
 from protocol.rewards import RewardList, reward_array
 from protocol.tags import SELF_CONTAINED, LinkKey, binding
 from serving.database import Database, Transaction
@@ -33,11 +34,20 @@ def _lane(served: ServedRound) -> Lane:
     return Lane(COLLECTOR if served.setup.external else DECISION_MAKER, served.setup.handle)
 
 
+def _reported(entry: Entry, served: ServedRound) -> Flags:
+    """The agents whose rewards a queued report holds."""
+    report = Report.read(entry.body.removeprefix(MERGE_PREFIX))
+    return ~np.isnan(report.rewards(served.setup.token, len(served.actions)))
+
+
 class Controller(End):
     def __init__(self, data_dir: Path, link_key: LinkKey) -> None:
         self.database = Database(SERVICE, TABLES, SCHEMA_VERSION, data_dir)
         self.outbox, self.link_key = OUTBOX, link_key
         self._registry = Registry()
+        # By entry id. They serve callers who are waiting, so they need not outlive the process.
+        self._last_parts: dict[int, int] = {}
+        self._part_refusals: dict[int, Refusal] = {}
         # Handles share these, so that frames with made-up handles take no memory.
         self._locks = [threading.Lock() for _ in range(_LOCKS)]
 
@@ -128,25 +138,48 @@ class Controller(End):
     def reward(
         self, name: str, number: int, rewards: RewardList, agents: Sequence[int] | None, now: float
     ) -> tuple[Lane, int | None]:
-        """Store rewards and queue their report. Returns the round's last entry still queued.
+        """Store rewards and queue their report. Returns the entry to wait for, if any.
 
         The commit is not forced to disk: a caller that answers 202 must `database.sync()` first.
         """
         with self._bandit(name, durable=False) as (transaction, held):
             served, _ = round_store.load(transaction, held, number)
             lane = _lane(served)
-            if reports := served.report(reward_array(rewards, agents, len(served.actions))):
-                self.outbox.check_room(transaction, lane)
-                round_store.save_outcome(transaction, served, now)
-                return lane, self._queue(transaction, served, reports)
-            return lane, self.outbox.last_of_round(transaction, lane, number)
+            offered = reward_array(rewards, agents, len(served.actions))
+            known, reports = served.rewards, served.report(offered)
+            if known is not None and lane.peer != COLLECTOR:
+                # An earlier call's entry may be refused or merged, so it cannot answer for this
+                # call. Rewards that are still on their way go again, in this call's own report.
+                queued = self.outbox.of_round(transaction, lane, number)
+                unsure = np.isnan(known)
+                for entry in queued:
+                    unsure |= _reported(entry, served)
+                if (unsure := unsure & ~np.isnan(offered)).any():
+                    reports = write_reports(served.setup, number, np.where(unsure, offered, np.nan))
+                    # The first copy keeps an earlier 202, and further repeats share the second.
+                    if [entry.body for entry in queued[-2:]] == reports * 2:
+                        return lane, queued[-1].id
+            if not reports:
+                return lane, None
+            self.outbox.check_room(transaction, lane)
+            round_store.save_outcome(transaction, served, now)
+            return lane, self._queue(transaction, served, reports)
 
     def _queue(self, transaction: Transaction, served: ServedRound, reports: list[bytes]) -> int:
         lane, bound_to = _lane(served), binding(served.setup, served.number)
-        return max(
-            self.outbox.put(transaction, lane, served.number, report, bound_to)
-            for report in reports
-        )
+        ids = [self.outbox.put(transaction, lane, served.number, r, bound_to) for r in reports]
+        for entry_id in ids:
+            # The ids of a transaction that failed are issued again.
+            self._last_parts.pop(entry_id, None)
+        if lane.peer != COLLECTOR:
+            self._last_parts.update(dict.fromkeys(ids[:-1], ids[-1]))
+        return ids[-1]
+
+    def verdict(self, entry: Entry, answer: Refusal | None) -> Refusal | None:
+        """A caller waits for a report's last part, so that takes on the refusal of any other."""
+        if (last := self._last_parts.pop(entry.id, None)) is not None and answer:
+            self._part_refusals[last] = answer
+        return self._part_refusals.pop(entry.id, answer)
 
     def tick(self, now: float) -> None:
         with self.database.transaction() as transaction:
@@ -176,9 +209,7 @@ class Controller(End):
                 self.outbox.keep_refused(transaction, entry, str(refusal))
             if served.rewards is not None:
                 # Forget them, so that a repeat is put to the decision maker and not taken as known.
-                report = Report.read(entry.body.removeprefix(MERGE_PREFIX))
-                reported = report.rewards(served.setup.token, len(served.actions))
-                served.rewards[~np.isnan(reported)] = np.nan
+                served.rewards[_reported(entry, served)] = np.nan
                 round_store.save_rewards(transaction, served)
 
     def reports(self, name: str, most: int) -> list[tuple[int, bytes]]:

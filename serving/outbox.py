@@ -62,6 +62,7 @@ class Outbox:
         )
         fields = sa.select(table.c.id, table.c.round, table.c.body, table.c.bound_to)
         self._first = fields.where(lane).order_by(table.c.id).limit(sa.bindparam("most"))
+        self._of_round = fields.where(lane, matching(table, "round")).order_by(table.c.id)
         self._count = sa.select(sa.func.count()).where(lane)
         self._last_of_round = sa.select(sa.func.max(table.c.id)).where(
             lane, matching(table, "round")
@@ -92,6 +93,10 @@ class Outbox:
 
     def first(self, transaction: Transaction, lane: Lane, most: int = 1) -> list[Entry]:
         rows = transaction.rows(self._first, **lane._asdict(), most=most)
+        return [Entry(row[0], lane, *row[1:]) for row in rows]
+
+    def of_round(self, transaction: Transaction, lane: Lane, round_number: int) -> list[Entry]:
+        rows = transaction.rows(self._of_round, **lane._asdict(), round=round_number)
         return [Entry(row[0], lane, *row[1:]) for row in rows]
 
     def last_of_round(self, transaction: Transaction, lane: Lane, round_number: int) -> int | None:

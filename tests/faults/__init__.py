@@ -1,0 +1,1 @@
+"""A seeded simulation of both ends, with their real stores, under faults."""
