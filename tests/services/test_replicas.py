@@ -194,3 +194,20 @@ def test_a_postgresql_database_of_a_newer_schema_is_refused(tmp_path):
         with psycopg.connect(url) as connection:
             stamps = connection.execute("SELECT service, version FROM schema_stamp").fetchall()
     assert stamps == [(SERVICE, SCHEMA_VERSION + 1)]
+
+
+def test_a_backup_moves_between_postgresql_and_sqlite(replicas, own_rig):
+    first, second = replicas
+    path = first.create()
+    for _ in range(3):
+        first.round(path)
+
+    def move(source, target):
+        saved = source.decision_maker.get("/v1/backup").raise_for_status().content
+        target.decision_maker.post("/v1/restore?replace=true", content=saved).raise_for_status()
+
+    move(first, own_rig)
+    assert own_rig.round(path)[0] == 4
+    move(own_rig, first)
+    assert second.round(path)[0] == 5
+    assert first.show(path)["rewards_counted"] == 100
