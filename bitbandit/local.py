@@ -1,7 +1,7 @@
 """Both ends in one process, passing the same bytes as the two services."""
 
+import heapq
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -41,7 +41,7 @@ class LocalBandit:
         self._controller = Receiver([])
         self._states: dict[int, State] = {}
         self._rounds: dict[int, tuple[Round, ServedRound]] = {}
-        self._waiting: deque[Round] = deque()
+        self._waiting: list[tuple[float, int]] = []
         self._oldest_kept = 1
         self._set_up(self.decision_maker.open_channel(DEFAULT_CONTROLLER, token=0))
 
@@ -85,7 +85,7 @@ class LocalBandit:
         self._keep(record, served, state)
         # Returning the actions is fetching them, so the wait for rewards starts now.
         record.due_at = now + self.settings.reward_wait_seconds
-        self._waiting.append(record)
+        heapq.heappush(self._waiting, (record.due_at, record.number))
         return Decision(
             record.number,
             served.actions.astype(np.int64),
@@ -131,6 +131,10 @@ class LocalBandit:
             self._oldest_kept += 1
 
     def _settle_due(self, now: float) -> None:
-        while self._waiting and (self._waiting[0].due_at or now) <= now:
-            if not (record := self._waiting.popleft()).settled:
+        while self._waiting:
+            due_at, number = self._waiting[0]
+            if number in self._rounds and not (record := self.record(number)).settled:
+                if due_at > now:
+                    return
                 self.decision_maker.settle(record)
+            heapq.heappop(self._waiting)

@@ -64,7 +64,7 @@ class Bandit:
             [len(json.dumps(name, ensure_ascii=False).encode()) + 1 for name in self.action_names]
         )
         self.learner.widen(len(self.action_names))
-        self.learner.half_life_rounds = settings.half_life_rounds
+        self.learner.fading.set_half_life(settings.half_life_rounds, self.rounds)
 
     def open_channel(self, controller: str, token: int) -> Setup:
         identity = Identity(self.handle, token, 0, self.rounds + 1, self.name, controller)

@@ -1,9 +1,11 @@
 """Actions that a context must never get."""
 
+from collections import defaultdict
 from itertools import repeat
 
 import numpy as np
 
+from decision_maker.features import respelled
 from decision_maker.setups import safe_actions
 from protocol.arrays import Flags
 from protocol.settings import Settings
@@ -13,10 +15,14 @@ class Barring:
     def __init__(self, settings: Settings) -> None:
         self.safe_actions = np.array(safe_actions(settings))
         places = {name: place for place, name in enumerate(settings.actions)}
-        self._row_of = {context: row for row, context in enumerate(settings.barred, 1)}
-        self._table = np.zeros((len(self._row_of) + 1, len(places)), np.bool_)
-        for row, names in enumerate(settings.barred.values(), 1):
-            self._table[row, [places[name] for name in names]] = True
+        barred: defaultdict[str, list[int]] = defaultdict(list)
+        for context, names in settings.barred.items():
+            for spelling in dict.fromkeys((context, respelled(context))):
+                barred[spelling] += [places[name] for name in names]
+        self._row_of = {context: row for row, context in enumerate(barred, 1)}
+        self._table = np.zeros((len(barred) + 1, len(places)), np.bool_)
+        for row, actions in enumerate(barred.values(), 1):
+            self._table[row, actions] = True
 
     def mask(self, names: list[str]) -> Flags:
         """Context by live action: true where it is barred."""

@@ -57,6 +57,11 @@ def _members(key: str, column: Sequence[Any], numeric: bool) -> list[str]:
             abs(v) <= MAX_FEATURE_MAGNITUDE for v in numbers
         ):
             raise Invalid(f"the feature {key!r:.40} is not within ±{MAX_FEATURE_MAGNITUDE:g}")
+    if float in kinds:
+        # 17.0 and 17 are one value, and must make one name.
+        column = [
+            int(v) if type(v) is float and v.is_integer() and abs(v) < 2**53 else v for v in column
+        ]
     start, plain = f",{to_json(key).decode()}:", NUMBERS | {bool}
     if kinds == {str}:
         written = {value: start + to_json(as_name(value)).decode() for value in set(column)}
@@ -96,6 +101,14 @@ def columns_of_names(names: list[str]) -> Iterable[tuple[list[int], dict[str, tu
     if isinstance(names, FeatureNames) and names.columns is not None:
         return [(list(range(len(names))), names.columns)]
     return columns_of(list(map(features_of_name, names)))
+
+
+def respelled(name: str) -> str:
+    """If `name` is the JSON of an object, however spaced or ordered, that object's own name."""
+    if "" not in (features := features_of_name(name)):
+        with suppress(Invalid):
+            return names_of_features([features], numeric=True)[0]
+    return name
 
 
 def features_of_name(name: str) -> Features:

@@ -238,12 +238,13 @@ def add_commands(commands: "argparse._SubParsersAction[Parser]") -> None:
 
     parser = command("import", "logs:import_log", "warm-start a bandit from a log")
     parser.epilog = (
-        "If there is no such bandit, it is made with the log's actions and the last four options."
+        "If there is no such bandit, it is made with the log's actions and the last five options."
     )
     parser.add_argument("name", metavar="NAME", help="the bandit")
     _log(parser)
     parser.add_argument("--bits", type=amount, default=2.0, help="bits per agent")
     parser.add_argument("--scheme", choices=SCHEMES[:5], default="cluster", help="how to encode")
+    parser.add_argument("--seed", type=seed, help="keys all randomness")
     _bandit_settings(parser)
 
     parser = command("plan", "plan:plan", "what each further bit per agent would earn")

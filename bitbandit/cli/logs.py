@@ -47,6 +47,7 @@ def import_log(arguments: Namespace) -> None:
         except Unknown:
             settings = new = extra_settings(arguments) | {
                 "scheme": arguments.scheme,
+                "seed": arguments.seed,
                 "bits_per_agent": arguments.bits,
             }
         log = log_for(arguments, settings["learner"] == "linear")

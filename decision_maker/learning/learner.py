@@ -7,6 +7,7 @@ import numpy as np
 
 from decision_maker.contexts import Contexts
 from decision_maker.learning.evidence import Evidence
+from decision_maker.learning.fading import Fading
 from decision_maker.scores import Scores
 from protocol.arrays import Flags, Floats, Integers
 
@@ -25,7 +26,7 @@ class Learner(ABC):
 
     def __init__(self, unbounded: bool) -> None:
         self.unbounded = unbounded
-        self.half_life_rounds: float | None = None
+        self.fading = Fading()
 
     @abstractmethod
     def widen(self, action_count: int) -> None:
@@ -87,8 +88,3 @@ class Learner(ABC):
     @staticmethod
     def most_groups(live: Integers) -> int:
         return min(_MOST_GROUPS, _MOST_DRAWS // len(live))
-
-    def fading(self, rounds: Any) -> Any:
-        """The weight left to evidence after so many rounds."""
-        assert self.half_life_rounds is not None
-        return 0.5 ** (rounds / self.half_life_rounds)

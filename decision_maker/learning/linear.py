@@ -79,10 +79,10 @@ class LinearLearner(Learner):
         self._resize(len(self._moments))
         counts, (sums, _) = evidence.counts, evidence.about(self._scale.origin)
         now = max(self._faded_to, evidence.round)
-        if self.half_life_rounds:
+        if self.fading:
             for held in (self._products, self._moments):
-                held *= self.fading(now - self._faded_to)
-            weight = self.fading(now - evidence.round)
+                held *= self.fading.weight(self._faded_to, now)
+            weight = self.fading.weight(evidence.round, now)
             counts, sums = counts * weight, sums * weight
         self._faded_to = now
         rows = self._design.matrix(evidence.names)
@@ -153,6 +153,7 @@ class LinearLearner(Learner):
             "terms": list(self._design.columns),
             "origins": list(self._design.origins.items()),
             "scale": asdict(self._scale),
+            "fading": self.fading.periods,
             "faded_to": self._faded_to,
             "seen": self._seen,
             "products": self._products,
@@ -166,6 +167,7 @@ class LinearLearner(Learner):
             RewardScale(**snapshot["scale"]),
         )
         self._faded_to, self._seen, self._fit = snapshot["faded_to"], snapshot["seen"], None
+        self.fading.periods = snapshot["fading"]
         self._products, self._moments = snapshot["products"], snapshot["moments"]
 
 

@@ -15,6 +15,8 @@ _PANEL_CELLS = 2048
 _PANEL_CONTEXTS = 48
 # Draws have this share of the posterior's deviation. Thompson's full width explores too much.
 _NARROWING = 0.47
+# Unbounded rewards are often skewed, so their deviation is less to be trusted.
+_UNBOUNDED_NARROWING = 0.8
 
 
 class PooledLearner(TabularLearner):
@@ -59,7 +61,11 @@ class PooledLearner(TabularLearner):
 
     def scores(self, contexts: Contexts, live: Integers, round_number: int, key: int) -> Scores:
         means, spread = self._posteriors(contexts.names, live, round_number)
-        spread *= _NARROWING
+        if self.unbounded:
+            spread *= _UNBOUNDED_NARROWING
+            self.revive_starved(contexts.names, live, round_number, means, spread)
+        else:
+            spread *= _NARROWING
         return drawn_scores(contexts, means, spread, key, self.most_groups(live))
 
     def snapshot(self) -> Snapshot:

@@ -30,6 +30,10 @@ _DOUBT = 0.6
 # their variance grows with the logarithm of its evidence. This is what prevents locking in.
 _SECOND_LOOK_AT = 20.0
 _SECOND_LOOK = 3.5
+# For unbounded rewards: the squared deviations past which the prior gives way, and the least share
+# of all rewards' variance that a cell is taken to have.
+_SURPRISE = 4.0
+_LEAST_NOISE = 0.1
 # The rows of a context's working array, after PULLS, SUMS and SQUARES.
 _LEVEL, _OTHERS = 3, 4
 
@@ -230,6 +234,12 @@ def posteriors(
         for column in range(len(live)):
             pulls, total, others = row[PULLS, column], row[SUMS, column], row[_OTHERS, column]
             weight = prior * others / (others + one)
+            if not bounded and pulls > 0:
+                # A heavy-tailed prior: it gives way to rewards that it cannot explain.
+                surprise = (total / pulls - row[_LEVEL, column]) ** 2 / (
+                    fixed * (1 / pulls + 1 / weight)
+                )
+                weight /= max(one, np.float32(surprise / _SURPRISE))
             share = one / (pulls + weight)
             centre = (total + weight * row[_LEVEL, column]) * share
             if bounded:
@@ -237,7 +247,7 @@ def posteriors(
                 variance /= (one + doubt * share) ** 2 * (pulls + weight + one)
             else:
                 own = (row[SQUARES, column] - total * total / max(pulls, one)) / (pulls + one)
-                variance = max(fixed, own) * share
+                variance = max(fixed, own, np.float32(_LEAST_NOISE)) * share
             variance *= one + look * share
             mean[column], deviation[column] = centre, np.sqrt(max(variance, np.float32(0)))
     return means, deviations

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from itertools import repeat
+from statistics import NormalDist
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from protocol.limits import MAX_CELLS, MAX_CONTEXTS
 
 # A cell's statistics, in the middle axis of the table. Only unbounded rewards need SQUARES.
 PULLS, SUMS, SQUARES = range(3)
+_LEAST_PULLS = 2.0
+# About the most of a context's agents that go to starved actions.
+_STARVED_SHARE = 0.2
 
 
 class TabularLearner(Learner):
@@ -62,9 +66,9 @@ class TabularLearner(Learner):
         rows = self._rows_made(evidence.names)
         columns = np.array([evidence.counts, *evidence.about(self.scale.origin)])
         now = np.maximum(self.faded_to[rows], evidence.round)
-        if self.half_life_rounds:
-            self._rescale(rows, self.fading(now - self.faded_to[rows]))
-            columns *= self.fading(now - evidence.round)[evidence.contexts]
+        if self.fading:
+            self._rescale(rows, self.fading.weight(self.faded_to[rows], now))
+            columns *= self.fading.weight(evidence.round, now)[evidence.contexts]
         self.faded_to[rows] = now
         self._add(rows.take(evidence.contexts), evidence.actions, columns)
 
@@ -76,9 +80,9 @@ class TabularLearner(Learner):
 
     def row_weights(self, rows: Integers, round_number: int) -> Floats:
         """What each row's evidence has faded to since it was last touched."""
-        if not self.half_life_rounds:
+        if not self.fading:
             return np.ones(len(rows))
-        weights: Floats = self.fading(np.maximum(0, round_number - self.faded_to[rows]))
+        weights: Floats = self.fading.weight(self.faded_to[rows], round_number)
         return weights
 
     def cells(self, names: list[str], live: Integers, round_number: int) -> Floats:
@@ -94,6 +98,23 @@ class TabularLearner(Learner):
     def known_contexts(self) -> tuple[list[str], Floats]:
         return list(self.row_of), self.table[1 : len(self.row_of) + 1, PULLS].sum(axis=1)
 
+    def revive_starved(
+        self, names: list[str], live: Integers, round_number: int, means: Floats, spread: Floats
+    ) -> None:
+        """Widen the draws of actions with too few pulls, until they win now and then.
+
+        An unbounded reward may be huge and rare, and no variance seen so far rules that out. So
+        every action gets pulls in proportion to the square root of its context's.
+        """
+        pulls = self.pulls(names, live, round_number)
+        starved = pulls < _LEAST_PULLS * np.sqrt(pulls.mean(axis=1, keepdims=True))
+        gaps = means.max(axis=1, keepdims=True) - means
+        np.maximum(
+            spread,
+            starved * gaps / NormalDist().inv_cdf(1 - _STARVED_SHARE / len(live)),
+            out=spread,
+        )
+
     def as_evidence(self, live: Integers, round_number: int) -> Evidence:
         """All that is known of the live actions, which it names by their place in `live`."""
         cells = self.cells(names := list(self.row_of), live, round_number)
@@ -108,6 +129,7 @@ class TabularLearner(Learner):
         return {
             "names": list(self.row_of),
             "scale": asdict(self.scale),
+            "fading": self.fading.periods,
             "faded_to": self.faded_to[:used],
             "rows": rows.astype(np.int32),
             "actions": actions.astype(np.int32),
@@ -117,6 +139,7 @@ class TabularLearner(Learner):
     def restore(self, snapshot: Snapshot) -> None:
         self._rows_made(snapshot["names"])
         self.scale = RewardScale(**snapshot["scale"])
+        self.fading.periods = snapshot["fading"]
         self.faded_to[: len(snapshot["faded_to"])] = snapshot["faded_to"]
         self.table[:] = 0
         self.table[snapshot["rows"], :, snapshot["actions"]] = snapshot["cells"]

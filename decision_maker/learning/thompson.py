@@ -28,7 +28,9 @@ class ThompsonLearner(TabularLearner):
         weight, typical = 1 + cells[PULLS], self.scale.mean
         means = (typical + cells[SUMS]) / weight
         scatter = np.maximum(0, typical**2 + cells[SQUARES] - weight * means**2)
-        return self.scale.origin + means, np.sqrt(self.scale.deviation**2 + scatter) / weight
+        # A cell that has seen only zeros, say, is not taken to vary less than rewards do overall.
+        variance = np.maximum(self.scale.deviation**2, scatter / weight)
+        return self.scale.origin + means, np.sqrt(variance / weight)
 
     def policy(
         self,
@@ -50,6 +52,7 @@ class ThompsonLearner(TabularLearner):
             centre -= self.scale.origin + self.scale.mean
             centre /= self.scale.deviation
             spread /= self.scale.deviation
+            self.revive_starved(contexts.names, live, round_number, centre, spread)
             draws = random.normal(centre[rows], spread[rows])
         else:
             alpha, beta = self.beta_parameters(contexts.names, live, round_number)

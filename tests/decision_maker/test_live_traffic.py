@@ -281,3 +281,74 @@ def test_real_rows(name, least):
     rows, labels = labelled_rows(shared(f"{name}.csv.gz"), DATASETS[name])
     player = Ours(0, labels.max() + 1, learner="linear", scheme="perfect", bits_per_agent=5)
     assert one_pass(player, rows, labels)[0] >= least
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+@pytest.mark.parametrize("seed", range(3))
+def test_one_odd_context_among_alike_ones_is_found(noise, seed):
+    means, random = np.tile([5.0, 0, 0, 0], (20, 1)), np.random.default_rng(seed)
+    means[-1, 3], right = 10, []
+    bandit = LocalBandit(actions=[0, 1, 2, 3], bits_per_agent=2, reward_model="gaussian", seed=seed)
+    for number in range(1, 201):
+        contexts = random.integers(20, size=100)
+        actions = bandit.decide(contexts).action_indices
+        bandit.reward(number, random.normal(means[contexts, actions], noise))
+        right += (actions[contexts == 19] == 3).tolist()
+    assert np.mean(right[-300:]) > 0.85
+
+
+@pytest.mark.parametrize("learner", ["pooled", "thompson"])
+def test_a_large_rare_reward_is_not_given_up_on(learner):
+    for seed in range(10):
+        bandit = LocalBandit(
+            actions=["steady", "rare"],
+            bits_per_agent=1,
+            reward_model="gaussian",
+            learner=learner,
+            seed=seed,
+        )
+        random = np.random.default_rng(seed)
+        for number in range(1, 201):
+            rare = bandit.decide([0] * 50).action_indices
+            bandit.reward(number, np.where(rare, 100 * (random.random(50) < 0.05), 1))
+        assert rare.mean() > 0.8
+
+
+@pytest.mark.parametrize("learner", ["pooled", "thompson"])
+@pytest.mark.parametrize("later", [None, 50])
+def test_a_late_reward_keeps_its_weight_when_the_half_life_changes(learner, later):
+    bandit = LocalBandit(
+        actions=["a"], bits_per_agent=1, learner=learner, half_life_rounds=1, reward_wait_seconds=0
+    )
+    bandit.decide(["x"] * 64)
+    for _ in range(3):
+        bandit.reward(bandit.decide(["x"]).round, [1])
+    bandit.configure(half_life_rounds=later)
+    bandit.reward(1, [1] * 64)
+    assert bandit.decision_maker.learner.table[1, :, 0] == pytest.approx([8 + 1.75] * 2)
+
+
+@pytest.mark.parametrize("key", ['{"age":17,"os":"x"}', '{"os": "x", "age": 17.0}'])
+def test_an_object_is_barred_however_it_is_spelled(key):
+    bandit = LocalBandit(
+        actions=["a", "b"],
+        bits_per_agent=1,
+        scheme="perfect",
+        learner="linear",
+        barred={key: ["b"]},
+        fallback_action="a",
+        seed=1,
+    )
+    actions = bandit.decide(
+        [{"age": 17, "os": "x"}, {"os": "x", "age": 17.0}, {"age": 18}] * 50
+    ).actions
+    assert (set(actions[0::3] + actions[1::3]), set(actions[2::3])) == ({"a"}, {"a", "b"})
+
+
+def test_a_shortened_wait_falls_due_before_an_older_longer_one():
+    bandit = LocalBandit(actions=["a"], bits_per_agent=1, clock=(clock := Clock()))
+    bandit.decide([1] * 3)
+    bandit.configure(reward_wait_seconds=1)
+    bandit.decide([1] * 10)
+    clock.seconds = 100
+    assert bandit.rewards_counted == 10
