@@ -156,9 +156,6 @@ class Controller(End):
                     unsure |= _reported(entry, served)
                 if (unsure := unsure & ~np.isnan(offered)).any():
                     reports = write_reports(served.setup, number, np.where(unsure, offered, np.nan))
-                    # The first copy keeps an earlier 202, and further repeats share the second.
-                    if [entry.body for entry in queued[-2:]] == reports * 2:
-                        return lane, queued[-1].id
             if not reports:
                 return lane, None
             self.outbox.check_room(transaction, lane)

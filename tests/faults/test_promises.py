@@ -10,7 +10,7 @@ def test_a_batch_of_schedules_meets_every_fault_and_keeps_every_promise():
     assert met >= {*FAULT_RATES, "answer 200", "answer 202", "answer 409"}
 
 
-@pytest.mark.parametrize("seed", [8, 284, 529, 578])
+@pytest.mark.parametrize("seed", [8, 284, 529, 578, 3162])
 def test_a_repeat_that_is_refused_does_not_undo_an_earlier_202(seed):
     assert run(seed).counts["answer 202"] > 0
 
