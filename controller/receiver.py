@@ -9,7 +9,7 @@ from protocol.arrays import Floats, Integers
 from protocol.control import Setup
 from protocol.decoding import decode, first_state
 from protocol.errors import Conflict, MissingState
-from protocol.frames import FROM_SETUP, SETUP_VERSIONS, Header
+from protocol.frames import FROM_SETUP, OLDEST_CITABLE_ROUNDS, SETUP_VERSIONS, Header
 from protocol.payload import Slot, State
 from protocol.reports import write_reports
 from protocol.rewards import check_range, merged, missing_count, new_rewards
@@ -65,6 +65,11 @@ class Receiver:
         """Decode a frame, given a way to look up states. Also returns the state that it makes."""
         number = self.round_number(header)
         setup, cited = self.setup_of(number), header.state_number(number)
+        if not setup.external and number > self.highest_known + OLDEST_CITABLE_ROUNDS:
+            # A damaged frame must not drag the anchor away. A real one comes again, set up anew.
+            raise MissingState(
+                f"round {number} is too far past the latest that this controller has"
+            )
         if cited == FROM_SETUP:
             if header.setup_low_bits != setup.version % SETUP_VERSIONS:
                 raise MissingState(

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import Generator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from serving.workers import Workers
 _log = logging.getLogger("bitbandit.link")
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 2.0
+_MOST_UNCLAIMED = 64
 _CLAIM_SECONDS = 3.0
 _CLAIM_POLL_SECONDS = 0.003
 
@@ -54,6 +56,8 @@ class Courier:
         self._end, self._links, self._workers = end, links, workers
         self._wait_seconds = wait_seconds
         self._runs: dict[Lane, _Run] = {}
+        # The latest refusals that found no caller: one may be on its way from a worker thread.
+        self._unclaimed: deque[tuple[int, Refusal]] = deque(maxlen=_MOST_UNCLAIMED)
         # Why each peer's last attempt failed, or None if it went through.
         self.faults: dict[str, str | None] = {}
 
@@ -67,6 +71,9 @@ class Courier:
 
     async def deliver(self, lane: Lane, entry_id: int) -> bool:
         """Whether the entry left the queue in time. If not, it stays and goes later."""
+        for refused_id, refusal in self._unclaimed:
+            if refused_id == entry_id:
+                raise refusal
         if (run := self.start(lane)) is None:
             return False
         loop = asyncio.get_running_loop()
@@ -136,6 +143,8 @@ class Courier:
         callers = [f for entry_id, f in run.waiters if entry_id == entry.id and not f.done()]
         end.refused(entry, refusal, awaited=bool(callers))
         _log.warning("refused for good", extra={"peer": lane.peer, "reason": str(refusal)})
+        if not callers:
+            self._unclaimed.append((entry.id, refusal))
         for future in callers:
             future.set_exception(refusal)
         return end.next_entry(lane)

@@ -89,7 +89,9 @@ def _best_change(job: Job, sample: Sample, whole_only: bool) -> tuple[bytes, flo
         change = packed_change(current, new)
         change_bits = 8 * len(change) - 4
         waiting_rounds, last_bits = divmod(change_bits, sample.bits)
-        if waiting_rounds and whole_only:
+        # A large codebook flatters itself on a small sample, and is not worth rounds of waiting.
+        overgrown = waiting_rounds > 1 and len(new.centroids) > 2 * len(current.centroids)
+        if overgrown or (waiting_rounds and whole_only):
             continue
         first = sample.worth(new, values, sample.bits - last_bits)
         total = waiting_rounds * now.default_value + first.value - sample.least_cost(change_bits)

@@ -3,6 +3,12 @@ import pytest
 
 import bitbandit
 from bitbandit.simulation.environment import load_environment
+from controller.receiver import Receiver
+from decision_maker.bandit import Bandit
+from decision_maker.contexts import Contexts
+from protocol.errors import MissingState
+from protocol.frames import Header
+from protocol.settings import Settings
 from tests import lossy
 
 WORLD = load_environment("paper-deterministic")
@@ -44,3 +50,15 @@ def test_frames_cite_the_setup_while_nothing_is_confirmed(scheme):
     bandit.reward(2, [1] * 9)
     frame = bandit.decide([1] * 9).frame
     assert (frame[0] & 0b100, frame[3]) == (0, 2)
+
+
+def test_a_pushed_frame_from_far_ahead_waits_for_a_set_up(scheme):
+    bandit = Bandit("b", 0, Settings(actions=[1, 2, 3], bits_per_agent=1, scheme=scheme, seed=1))
+    receiver = Receiver([bandit.open_channel("default", 1)])
+    bandit.rounds = 5000
+    frame = bandit.decide(Contexts.checked([1] * 9), "default", 0).frame
+    with pytest.raises(MissingState, match="too far past"):
+        receiver.receive(Header.read(frame), frame, None)
+    assert receiver.highest_known == 0
+    receiver.highest_known = 5001
+    assert receiver.receive(Header.read(frame), frame, None)[0].number == 5001
