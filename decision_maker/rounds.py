@@ -11,6 +11,7 @@ from protocol.decoding import decode, unpack_state
 from protocol.errors import Pruned, Refusal, Unknown
 from protocol.frames import Header
 from protocol.payload import Decoded, Slot
+from protocol.rewards import missing_count
 
 
 @dataclass
@@ -42,6 +43,8 @@ class Round:
     def counted_rewards(self) -> Floats:
         """Those given, and the defaults applied."""
         assert self.rewards is not None
+        if not missing_count(self.rewards):
+            return self.rewards
         if self.applied_default is None:
             return self.rewards[~np.isnan(self.rewards)]
         return np.nan_to_num(self.rewards, nan=self.applied_default)

@@ -14,7 +14,7 @@ RewardList = Sequence[float | None] | Floats | Integers
 def reward_array(rewards: RewardList, positions: Sequence[int] | None, agents: int) -> Floats:
     """Spread a caller's rewards over the round. None means no reward; NaN is refused."""
     try:
-        values = np.asarray(rewards, np.float64)
+        values = np.array(rewards, np.float64)
     except (TypeError, ValueError, OverflowError):
         raise Invalid("rewards must be numbers or null") from None
     expected = agents if positions is None else len(positions)
@@ -75,4 +75,4 @@ def new_rewards(known: Floats | None, offered: Floats) -> Floats:
 
 
 def merged(known: Floats | None, new: Floats) -> Floats:
-    return new.copy() if known is None else np.fmax(known, new)
+    return new if known is None else np.fmax(known, new)

@@ -131,6 +131,8 @@ class BanditCalls:
     def play(self, contexts: Sequence[Any] | Integers, key: str | None) -> Call[Json]:
         """The decision maker's half of a round. The key makes it safe to repeat."""
         binary = isinstance(contexts, np.ndarray) and contexts.dtype.kind in "iu"
+        if isinstance(contexts, np.ndarray) and binary and contexts.size and contexts.min() >= 0:
+            contexts = contexts.astype(np.min_scalar_type(contexts.max()))
         reply: Json = yield from self.decision_maker.json(
             "POST",
             self.path + "/rounds",

@@ -74,7 +74,11 @@ class Idempotency(NamedTuple):
     @classmethod
     def of(cls, key: str, contexts: Contexts, controller: str) -> "Idempotency":
         """The digest is of what the request means, so that its spacing does not matter."""
-        request = {"controller": controller, "names": contexts.names, "of": contexts.of_agent}
+        request = {
+            "controller": controller,
+            "names": contexts.names,
+            "of": blobs.narrowed(contexts.of_agent, len(contexts.names)),
+        }
         return cls(key, hashlib.sha256(blobs.pack(request)).digest())
 
 
