@@ -17,7 +17,7 @@ from protocol.errors import Invalid
 from protocol.imports import packed_cells
 from serving.database import Database
 from tests.postgres import on_server, throwaway_database
-from tests.rig import Rig, assert_problem, eventually, kill
+from tests.rig import Rig, assert_problem, eventually, kill, restart
 
 CONTEXTS = [agent % 4 for agent in range(20)]
 CLIENTS = 6
@@ -198,6 +198,8 @@ def test_a_postgresql_database_of_a_newer_schema_is_refused(tmp_path):
 
 def test_a_backup_moves_between_postgresql_and_sqlite(replicas, own_rig):
     first, second = replicas
+    if second.decision_maker_process.process.poll() is not None:
+        restart(second.decision_maker_process)
     path = first.create()
     for _ in range(3):
         first.round(path)
