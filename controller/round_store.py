@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import sqlalchemy as sa
 
 from controller.receiver import ServedRound
@@ -10,14 +9,13 @@ from controller.registry import Registered
 from controller.tables import OUTBOX, bandits, outcomes, rounds
 from protocol.errors import Pruned, Unknown
 from protocol.reports import pack_rewards, unpack_rewards
+from protocol.rewards import missing_count
 from serving import blobs
-from serving.database import Transaction, matching, updating
+from serving.database import Transaction, left_joined, matching, updating
 
 _PRUNED_AT_ONCE = 16
 _KEYS = ("handle", "number")
-_JOINED = rounds.outerjoin(
-    outcomes, sa.and_(*(outcomes.c[name] == rounds.c[name] for name in _KEYS))
-)
+_JOINED = left_joined(rounds, outcomes, _KEYS)
 _ROUND = (
     sa.select(
         *(rounds.c.setup_version, rounds.c.frame, rounds.c.actions),
@@ -112,7 +110,7 @@ def _rewards_row(served: ServedRound) -> dict[str, Any]:
     return {
         "handle": served.setup.handle,
         "number": served.number,
-        "complete": int(rewards is not None and not np.isnan(rewards).any()),
+        "complete": int(rewards is not None and not missing_count(rewards)),
         "rewards": None if rewards is None else pack_rewards(rewards),
     }
 

@@ -36,6 +36,11 @@ def matching(table: sa.Table, *names: str) -> sa.ColumnElement[bool]:
     return sa.and_(*(table.c[name] == sa.bindparam(name) for name in names))
 
 
+def left_joined(left: sa.Table, right: sa.Table, keys: tuple[str, ...]) -> sa.Join:
+    """Each row of `left`, with the row of `right` that has the same keys if there is one."""
+    return left.outerjoin(right, sa.and_(*(right.c[name] == left.c[name] for name in keys)))
+
+
 def updating(table: sa.Table, keys: tuple[str, ...], *names: str) -> sa.Update:
     """Set the named columns, or all but the keys, from parameters of the same names."""
     names = names or tuple(name for name in table.c.keys() if name not in keys)  # noqa: SIM118

@@ -130,13 +130,15 @@ class BanditCalls:
 
     def play(self, contexts: Sequence[Any] | Integers, key: str | None) -> Call[Json]:
         """The decision maker's half of a round. The key makes it safe to repeat."""
-        binary = isinstance(contexts, np.ndarray) and contexts.dtype.kind in "iu"
-        if isinstance(contexts, np.ndarray) and binary and contexts.size and contexts.min() >= 0:
-            contexts = contexts.astype(np.min_scalar_type(contexts.max()))
+        body: Json | Integers = {"contexts": contexts}
+        if isinstance(contexts, np.ndarray) and contexts.dtype.kind in "iu":
+            body = contexts
+            if contexts.size and contexts.min() >= 0:
+                body = contexts.astype(np.min_scalar_type(contexts.max()))
         reply: Json = yield from self.decision_maker.json(
             "POST",
             self.path + "/rounds",
-            contexts if binary else {"contexts": contexts},
+            body,
             headers={"Idempotency-Key": key or uuid.uuid4().hex},
             controller=self.controller_name,
             with_frame=True,

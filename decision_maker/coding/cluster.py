@@ -76,7 +76,6 @@ def _best_change(job: Job, sample: Sample, whole_only: bool) -> tuple[bytes, flo
     """The change to make, if any, and the mean value per agent over the payback time."""
     slot, current = job.slot, cited_codebook(job.slot)
     now = sample.worth(current, sample.values(current), sample.bits)
-    rate = min(sample.bits / slot.agents, np.log2(MAX_CLUSTERS))
     horizon = max(_PAYBACK_ROUNDS, _PAYBACK_AGENTS / slot.agents)
     best, best_value = b"", now.value
     if current.pending:
@@ -91,7 +90,7 @@ def _best_change(job: Job, sample: Sample, whole_only: bool) -> tuple[bytes, flo
         change_bits = 8 * len(change) - 4
         waiting_rounds, last_bits = divmod(change_bits, sample.bits)
         # A large codebook flatters itself on a small sample, and is not worth rounds of waiting.
-        overgrown = waiting_rounds > 1 and len(new.centroids) > 2 ** (1 + rate)
+        overgrown = waiting_rounds > 1 and len(new.centroids) > 2 ** (1 + sample.rate)
         if overgrown or (waiting_rounds and whole_only):
             continue
         first = sample.worth(new, values, sample.bits - last_bits)

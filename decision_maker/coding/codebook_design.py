@@ -35,7 +35,6 @@ class Worth:
 
     value: float
     default_value: float
-    bits: float
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,11 @@ class Sample:
     groups: Integers
     agents: int
     bits: int
+
+    @property
+    def rate(self) -> float:
+        """Bits per agent, up to the most that a codebook's indices can use."""
+        return min(self.bits / self.agents, float(np.log2(MAX_CLUSTERS)))
 
     @cached_property
     def draws(self) -> Floats:
@@ -70,13 +74,13 @@ class Sample:
         """Bits count against a codebook at the lowest price, so that the shorter wins a tie."""
         default_value = float(values[codebook.default].sum(dtype=np.float64)) / len(self.groups)
         if bits <= 0:
-            return Worth(default_value, default_value, 0)
+            return Worth(default_value, default_value)
         _, value, used, _ = assign(
             values, self.shares, *index_costs(codebook), self.agents, bits, self.typical_gain
         )
         if used > bits:
             value, used = default_value + (value - default_value) * bits / used, bits
-        return Worth(value - self.least_cost(used), default_value, used)
+        return Worth(value - self.least_cost(used), default_value)
 
     def least_cost(self, bits: float) -> float:
         return LOWEST_PRICE * self.typical_gain * bits / self.agents
@@ -94,9 +98,8 @@ def proposals(
 
     With a `turn`, only one of these: a small round cannot pay for them all.
     """
-    rate = min(sample.bits / sample.agents, np.log2(MAX_CLUSTERS))
     most = min(MAX_CLUSTERS, current.action_count)
-    sizes = sorted({min(most, int(2**rate * factor)) for factor in (1, 2, 4, 12)})
+    sizes = sorted({min(most, int(2**sample.rate * factor)) for factor in (1, 2, 4, 12)})
     starts: list[int | None] = [None, *sizes]
     if turn is not None:
         starts = [starts[turn % len(starts)]]

@@ -13,15 +13,13 @@ from decision_maker.service.tables import OUTBOX, outcomes, rounds
 from protocol.errors import Invalid
 from protocol.reports import pack_rewards, unpack_rewards
 from serving import blobs
-from serving.database import Transaction, matching, updating
+from serving.database import Transaction, left_joined, matching, updating
 from serving.outbox import Lane
 
 _PRUNED_AT_ONCE = 16
 _SETTLED_AT_ONCE = 256
 _KEYS = ("handle", "number")
-_JOINED = rounds.outerjoin(
-    outcomes, sa.and_(*(outcomes.c[name] == rounds.c[name] for name in _KEYS))
-)
+_JOINED = left_joined(rounds, outcomes, _KEYS)
 _ROUND = (
     sa.select(
         *rounds.c["controller", "setup_version", "cited_state", "agents", "frame", "decided_at"],
