@@ -22,13 +22,13 @@ print(*project['dependencies'], *project['optional-dependencies']['postgres'], s
     && pip install -r requirements.txt -c constraints.txt
 
 COPY . .
-RUN pip install ".[postgres]" -c constraints.txt && rm -r build ./*.egg-info
+RUN pip install ".[postgres]" -c constraints.txt
 
 # Compile outside /src, so that the cache belongs to the installed package. It stays writable
 # because Numba compiles again on a processor other than the one that built the image.
 USER 10001:10001
 WORKDIR /data
-RUN python -c "from decision_maker.warm_up import warm_up; warm_up()"
+RUN python -c "from bitbandit_decision_maker.warm_up import warm_up; warm_up()"
 
 VOLUME /data
 EXPOSE 8000 8001

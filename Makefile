@@ -24,7 +24,7 @@ install: $(INSTALLED)
 
 # Fills Numba's cache once, or each test worker and each service would compile for itself.
 kernels: $(INSTALLED)
-	$(BIN)/python -c "from decision_maker.warm_up import warm_up; warm_up()"
+	$(BIN)/python -c "from bitbandit_decision_maker.warm_up import warm_up; warm_up()"
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet -e ".[dev]" -c constraints.txt

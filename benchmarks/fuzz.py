@@ -15,28 +15,28 @@ from random import Random
 import numpy as np
 
 from benchmarks.rig import Row
-from controller.receiver import Receiver
-from protocol.bits import BitReader, BitWriter, varint
-from protocol.cluster import write_indices
-from protocol.codebook import Centroid, Codebook
-from protocol.control import (
+from bitbandit_controller.receiver import Receiver
+from bitbandit_protocol.codes.bits import BitReader, BitWriter, varint
+from bitbandit_protocol.codes.prefix_codes import huffman_lengths
+from bitbandit_protocol.errors import BudgetOverflow, Refusal
+from bitbandit_protocol.link.control import (
     MERGE_PREFIX,
-    Family,
     RetireFrame,
     Setup,
     SetupFrame,
     StateFrame,
+    StateKind,
     is_control,
     read_control,
 )
-from protocol.decoding import decode, first_state, unpack_state
-from protocol.errors import BudgetOverflow, Refusal
-from protocol.exact import write_exact
-from protocol.frames import FROM_SETUP, Header, Kind
-from protocol.payload import Slot, State
-from protocol.prefix_codes import huffman_lengths
-from protocol.raw import PRESET_PAYLOAD, write_raw
-from protocol.reports import Report, write_reports
+from bitbandit_protocol.link.frames import FROM_SETUP, Header, Kind
+from bitbandit_protocol.link.reports import Report, write_reports
+from bitbandit_protocol.payloads.cluster import write_indices
+from bitbandit_protocol.payloads.codebook import Centroid, Codebook
+from bitbandit_protocol.payloads.decoding import decode, first_state, unpack_state
+from bitbandit_protocol.payloads.exact import write_exact
+from bitbandit_protocol.payloads.raw import PRESET_PAYLOAD, write_raw
+from bitbandit_protocol.payloads.shared_round import SharedRound, State
 
 MESSAGES = 1_000_000
 MEMORY_CAP_BYTES = 2**30
@@ -52,21 +52,23 @@ Case = tuple[bytes, Callable[[bytes], None]]
 class Sample:
     """A valid frame, and the place on the link where it is valid."""
 
-    slot: Slot
+    shared: SharedRound
     kind: Kind
     payload: bytes
 
     @property
     def frame(self) -> bytes:
-        setup, number = self.slot.setup, self.slot.round
+        setup, number = self.shared.setup, self.shared.round
         header = Header.citing(
-            self.kind, setup.handle, self.slot.agents, number, number - 1, setup.version
+            self.kind, setup.handle, self.shared.agents, number, number - 1, setup.version
         )
         return header.pack() + self.payload
 
     def control_frames(self) -> list[bytes]:
-        setup, number = self.slot.setup, self.slot.round
-        state = StateFrame(setup.handle, setup.version, max(1, number - 1), self.slot.state.packed)
+        setup, number = self.shared.setup, self.shared.round
+        state = StateFrame(
+            setup.handle, setup.version, max(1, number - 1), self.shared.state.packed
+        )
         return [setup.pack(number), state.pack(), RetireFrame(setup.handle, setup.token).pack()]
 
 
@@ -101,7 +103,7 @@ def _setup(random: Random, handle: int) -> Setup:
         controller="default",
         seed=random.getrandbits(63),
         actions=tuple(map(str, range(count))),
-        family=random.choice(list(Family)),
+        state_kind=random.choice(list(StateKind)),
         bits_per_agent=random.choice((0.05, 0.5, 1.1, 2.0, 5.0, 12.0)),
         max_frame_bytes=random.choice((None, None, 24, 51)),
         fallback=random.choice((None, None, count - 1)),
@@ -134,29 +136,29 @@ def _change(random: Random, old: Codebook) -> bytes:
     return writer.to_bytes()
 
 
-def _cluster_payload(random: Random, slot: Slot, change: bytes) -> bytes:
-    codebook, writer = slot.state, BitWriter(slot.allowance_bytes)
+def _cluster_payload(random: Random, shared: SharedRound, change: bytes) -> bytes:
+    codebook, writer = shared.state, BitWriter(shared.allowance_bytes)
     if change:
         old, codebook = codebook, codebook.read_change(reader := BitReader(change))
         rest = reader.bits[8 * len(old.pending) : reader.position]
         writer.write_bits(rest[: writer.free_bits])
-    clusters = np.full(slot.agents, codebook.default)
-    for agent in range(0, slot.agents, 11 if codebook.sparse else 1):
+    clusters = np.full(shared.agents, codebook.default)
+    for agent in range(0, shared.agents, 11 if codebook.sparse else 1):
         clusters[agent] = random.randrange(len(codebook.centroids))
-    write_indices(writer, slot, codebook, clusters)
+    write_indices(writer, shared, codebook, clusters)
     return writer.to_bytes()
 
 
-def _payload(random: Random, slot: Slot, kind: Kind, change: bytes) -> bytes:
+def _payload(random: Random, shared: SharedRound, kind: Kind, change: bytes) -> bytes:
     if kind in (Kind.CLUSTER, Kind.CHANGE):
-        return _cluster_payload(random, slot, change if kind == Kind.CHANGE else b"")
+        return _cluster_payload(random, shared, change if kind == Kind.CHANGE else b"")
     if kind == Kind.TRELLIS:
-        return random.randbytes(slot.allowance_bytes)
+        return random.randbytes(shared.allowance_bytes)
     if kind == Kind.PRESET:
         return PRESET_PAYLOAD
-    draws = np.array([random.random() ** 8 for _ in range(slot.agents)])
+    draws = np.array([random.random() ** 8 for _ in range(shared.agents)])
     write = write_raw if kind == Kind.RAW else write_exact
-    return write(slot, (draws * slot.action_count).astype(np.int64))
+    return write(shared, (draws * shared.action_count).astype(np.int64))
 
 
 def corpus(random: Random, bandits: int) -> list[Sample]:
@@ -166,7 +168,7 @@ def corpus(random: Random, bandits: int) -> list[Sample]:
         setup = _setup(random, handle)
         state, change, number = first_state(setup), b"", 1
         while number <= _ROUNDS:
-            slot = Slot(setup, number, random.choice((1, 2, 10, 33, 100, 300)), state)
+            shared = SharedRound(setup, number, random.choice((1, 2, 10, 33, 100, 300)), state)
             own = [Kind.TRELLIS, Kind.EXACT]
             if isinstance(state, Codebook):
                 own = [Kind.CHANGE] if state.pending else [Kind.CLUSTER, Kind.CHANGE]
@@ -174,9 +176,9 @@ def corpus(random: Random, bandits: int) -> list[Sample]:
             kind = random.choice([*own * 4, Kind.RAW, Kind.PRESET])
             # Not every kind fits every budget.
             with suppress(BudgetOverflow, Refusal):
-                payload = _payload(random, slot, kind, change)
-                state, number = decode(slot, kind, payload).state, number + 1
-                samples.append(Sample(slot, kind, payload))
+                payload = _payload(random, shared, kind, change)
+                state, number = decode(shared, kind, payload).state, number + 1
+                samples.append(Sample(shared, kind, payload))
     return samples
 
 
@@ -219,7 +221,7 @@ def _read_round(setup: Setup, number: int, state: State, frame: bytes) -> None:
 
 def _read_frame(sample: Sample, frame: bytes) -> None:
     """A set-up or a state that is accepted must also be safe to decode a round against."""
-    setup, number, state = sample.slot.setup, sample.slot.round, sample.slot.state
+    setup, number, state = sample.shared.setup, sample.shared.round, sample.shared.state
     if not is_control(frame):
         _read_round(setup, number, state, frame)
         return
@@ -231,7 +233,7 @@ def _read_frame(sample: Sample, frame: bytes) -> None:
         state = unpack_state(setup, message.packed_state)
     else:
         return
-    agents, cited = sample.slot.agents, number if isinstance(message, StateFrame) else FROM_SETUP
+    agents, cited = sample.shared.agents, number if isinstance(message, StateFrame) else FROM_SETUP
     header = Header.citing(sample.kind, setup.handle, agents, number, cited, setup.version)
     payload = sample.payload[: max(0, setup.allowance_bytes(agents))]
     with suppress(Refusal):
@@ -247,28 +249,30 @@ def frame_cases(random: Random, samples: list[Sample]) -> Iterator[Case]:
         yield mutated(random, frame), partial(_read_frame, sample)
 
 
-def _read_report(slot: Slot, data: bytes) -> None:
-    rewards = Report.read(data.removeprefix(MERGE_PREFIX)).rewards(slot.setup.token, slot.agents)
-    assert rewards.shape == (slot.agents,)
+def _read_report(shared: SharedRound, data: bytes) -> None:
+    rewards = Report.read(data.removeprefix(MERGE_PREFIX)).rewards(
+        shared.setup.token, shared.agents
+    )
+    assert rewards.shape == (shared.agents,)
     assert not np.isinf(rewards).any()
 
 
 def report_cases(random: Random, samples: list[Sample]) -> Iterator[Case]:
     prepared = []
-    for slot in (sample.slot for sample in samples):
+    for shared in (sample.shared for sample in samples):
         values = random.choice(((1.0,), (1.0, 0.5), (0.1, -1e99)))
         zeros, missing = random.choice((0, 1, 30)), random.choice((0, 0, 1, 30))
         pool = [*values, *[0.0] * zeros, *[np.nan] * missing]
-        rewards = np.array(random.choices(pool, k=slot.agents))
-        prepared.append((slot, write_reports(slot.setup, slot.round, rewards)))
+        rewards = np.array(random.choices(pool, k=shared.agents))
+        prepared.append((shared, write_reports(shared.setup, shared.round, rewards)))
     while True:
-        slot, reports = random.choice(prepared)
+        shared, reports = random.choice(prepared)
         data = mutated(random, random.choice(reports))
         if random.random() < 0.5:
             # A sound check byte, or nearly all damage would end in the same refusal.
-            covered = varint(slot.setup.token) + varint(slot.agents) + data[:-1]
+            covered = varint(shared.setup.token) + varint(shared.agents) + data[:-1]
             data = data[:-1] + bytes([zlib.crc32(covered) & 0xFF])
-        yield data, partial(_read_report, slot)
+        yield data, partial(_read_report, shared)
 
 
 CASES = {"frames": frame_cases, "reports": report_cases}

@@ -17,8 +17,8 @@ from bitbandit.cli.main import main
 from bitbandit.logs.log import Log
 from bitbandit.logs.off_policy import evaluate
 from bitbandit.simulation.environment import Environment, load_environment
-from decision_maker.contexts import Contexts
-from decision_maker.decision_log import played_policies
+from bitbandit_decision_maker.analysis.decision_log import played_policies
+from bitbandit_decision_maker.request.contexts import Contexts
 
 COLUMNS = ["--context=context", "--action=action", "--reward=reward"]
 

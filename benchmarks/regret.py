@@ -10,10 +10,10 @@ from bitbandit.simulation.environment import BUILT_IN, Environment, load_environ
 from bitbandit.simulation.parallel import run_all
 from bitbandit.simulation.run import Experiment, simulate
 from bitbandit.theory.rate_distortion import floor_regret
-from decision_maker.bandit import Bandit
-from decision_maker.contexts import Contexts
-from decision_maker.scores import Scores
-from protocol.settings import HIGHEST_EFFORT, Settings
+from bitbandit_decision_maker.bandit import Bandit
+from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.scores import Scores
+from bitbandit_protocol.rest.settings import HIGHEST_EFFORT, Settings
 
 SEEDS = range(101, 109)
 THOMPSON = {"learner": "thompson"}

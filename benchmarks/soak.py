@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.rig import Row, random_means
-from controller.end import Controller
-from decision_maker.service.end import DecisionMaker
-from protocol.settings import Settings
-from protocol.tags import LinkKey
-from serving.delivery import End
-from serving.outbox import Lane
+from bitbandit_controller.store.endpoint import Controller
+from bitbandit_decision_maker.store.endpoint import DecisionMaker
+from bitbandit_protocol.link.tags import LinkKey
+from bitbandit_protocol.rest.settings import Settings
+from bitbandit_serving.link.delivery import DurableEndpoint
+from bitbandit_serving.storage.outbox import Lane
 
 _REPORTED_AT = (20_000, 60_000, 100_000)
 _AGENTS, _CONTEXTS, _ACTIONS = 10, 16, 8
@@ -21,7 +21,7 @@ _AGENTS, _CONTEXTS, _ACTIONS = 10, 16, 8
 _FAST_FOLDER = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
 
-def _carry(sender: End, receiver: End, lane: Lane, now: float) -> None:
+def _carry(sender: DurableEndpoint, receiver: DurableEndpoint, lane: Lane, now: float) -> None:
     entry = sender.next_entry(lane)
     while entry:
         receiver.receive(sender.link_key.seal(entry.body, entry.bound_to), now)

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from bitbandit.client.clients import AsyncClient, Client
     from bitbandit.decision import Decision
     from bitbandit.local import LocalBandit
-    from protocol.errors import Conflict, Invalid, Pruned, Refusal, Unavailable, Unknown
+    from bitbandit_protocol.errors import Conflict, Invalid, Pruned, Refusal, Unavailable, Unknown
 
 __all__ = [
     "AsyncClient",

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from protocol.arrays import Integers
+from bitbandit_protocol.arrays import Integers
 
 
 @dataclass(frozen=True)

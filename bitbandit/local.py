@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 
 from bitbandit.decision import Decision
-from controller.receiver import Receiver, ServedRound
-from decision_maker.bandit import Bandit
-from decision_maker.channel import DEFAULT_CONTROLLER
-from decision_maker.contexts import ContextList, Contexts
-from decision_maker.meter import Meter
-from decision_maker.rounds import Round, missing_round
-from decision_maker.setups import with_seed
-from protocol.budget import budget_bytes
-from protocol.control import Setup, SetupFrame, StateFrame, read_control
-from protocol.decoding import unpack_state
-from protocol.frames import Header
-from protocol.payload import State
-from protocol.reports import Report
-from protocol.rewards import RewardList, reward_array
-from protocol.settings import Settings
+from bitbandit_controller.receiver import Receiver, ServedRound
+from bitbandit_decision_maker.bandit import Bandit
+from bitbandit_decision_maker.request.contexts import ContextList, Contexts
+from bitbandit_decision_maker.round.channel import DEFAULT_CONTROLLER
+from bitbandit_decision_maker.round.meter import Meter
+from bitbandit_decision_maker.round.record import Round, missing_round
+from bitbandit_decision_maker.round.setups import with_seed
+from bitbandit_protocol.codes.budget import budget_bytes
+from bitbandit_protocol.link.control import Setup, SetupFrame, StateFrame, read_control
+from bitbandit_protocol.link.frames import Header
+from bitbandit_protocol.link.reports import Report
+from bitbandit_protocol.payloads.decoding import unpack_state
+from bitbandit_protocol.payloads.shared_round import State
+from bitbandit_protocol.rest.settings import Settings
+from bitbandit_protocol.rewards import RewardList, reward_array
 
 # Rounds are held in memory, so fewer are kept than a service keeps on disk.
 _KEEP_ROUNDS = 100

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from protocol.errors import Invalid
+from bitbandit_protocol.errors import Invalid
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from protocol.errors import Unavailable
+from bitbandit_protocol.errors import Unavailable
 
 # The first start compiles the kernels, which can take a minute on a small machine.
 _START_SECONDS = 300

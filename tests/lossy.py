@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from controller.receiver import Receiver
-from decision_maker.bandit import Bandit
-from decision_maker.contexts import Contexts
-from protocol.errors import MissingState
-from protocol.frames import Header
-from protocol.reports import Report
-from protocol.settings import Settings
+from bitbandit_controller.receiver import Receiver
+from bitbandit_decision_maker.bandit import Bandit
+from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_protocol.errors import MissingState
+from bitbandit_protocol.link.frames import Header
+from bitbandit_protocol.link.reports import Report
+from bitbandit_protocol.rest.settings import Settings
 
 
 @dataclass

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from protocol.limits import MAX_AGENTS
+from bitbandit_protocol.limits import MAX_AGENTS
 
 Parser = argparse.ArgumentParser
 SCHEMES = ("cluster", "trellis", "perfect", "paper-cluster", "marginal", "comm")

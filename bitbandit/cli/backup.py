@@ -8,8 +8,8 @@ from typing import Any
 import httpx
 
 from bitbandit.cli.connection import client_for
-from protocol.errors import Unavailable
-from protocol.media import refusal_in
+from bitbandit_protocol.errors import Unavailable
+from bitbandit_protocol.rest.media import refusal_in
 
 
 @contextmanager

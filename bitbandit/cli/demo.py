@@ -20,9 +20,9 @@ from bitbandit.client.clients import Client
 from bitbandit.processes import both_services, free_ports
 from bitbandit.relay import Relay
 from bitbandit.simulation.environment import Environment, load_environment
-from protocol.arrays import Integers
-from protocol.errors import Invalid
-from protocol.settings import Settings
+from bitbandit_protocol.arrays import Integers
+from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.rest.settings import Settings
 
 _SCHEMES = ("cluster", "trellis")
 

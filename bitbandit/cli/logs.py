@@ -12,10 +12,10 @@ from bitbandit.cli.terminal import extra_settings, print_json, print_table, prog
 from bitbandit.client.clients import Client
 from bitbandit.logs import off_policy
 from bitbandit.logs.log import Columns, Log, read_log
-from protocol.arrays import Floats
-from protocol.errors import Invalid, Refusal, Unavailable, Unknown
-from protocol.imports import packed_cells
-from protocol.limits import MAX_CELLS
+from bitbandit_protocol.arrays import Floats
+from bitbandit_protocol.errors import Invalid, Refusal, Unavailable, Unknown
+from bitbandit_protocol.limits import MAX_CELLS
+from bitbandit_protocol.rest.imports import packed_cells
 
 _ASKED_AT_ONCE = 1024
 

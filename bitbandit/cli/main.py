@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from bitbandit.cli import arguments
-from protocol.errors import Refusal
+from bitbandit_protocol.errors import Refusal
 
 
 def main(argv: Sequence[str] | None = None) -> None:

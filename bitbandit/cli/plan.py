@@ -8,9 +8,9 @@ from bitbandit.cli.connection import client_for
 from bitbandit.cli.logs import log_for
 from bitbandit.cli.terminal import print_json, print_table, progress_bar
 from bitbandit.client.calls import Json
-from decision_maker import planning
-from protocol.errors import Invalid
-from protocol.settings import Settings
+from bitbandit_decision_maker.analysis import planning
+from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.rest.settings import Settings
 
 
 def plan(arguments: Namespace) -> None:

@@ -4,8 +4,8 @@ import re
 from argparse import Namespace
 from typing import Any
 
-from protocol.errors import Invalid
-from serving.options import Options
+from bitbandit_protocol.errors import Invalid
+from bitbandit_serving.options import Options
 
 _NAMED_URL = re.compile(r"(?:([A-Za-z0-9._-]{1,64})=)?(.*)")
 
@@ -29,8 +29,8 @@ def _options(arguments: Namespace, peers: dict[str, str], **more: Any) -> Option
 
 
 def decision_maker(arguments: Namespace) -> None:
-    from decision_maker.channel import DEFAULT_CONTROLLER
-    from decision_maker.service.app import decision_maker_server
+    from bitbandit_decision_maker.round.channel import DEFAULT_CONTROLLER
+    from bitbandit_decision_maker.service import decision_maker_server
 
     peers: dict[str, str] = {}
     for entry in arguments.controller_url.replace(",", " ").split():
@@ -43,8 +43,8 @@ def decision_maker(arguments: Namespace) -> None:
 
 
 def controller(arguments: Namespace) -> None:
-    from controller.api import controller_server
-    from controller.end import DECISION_MAKER
+    from bitbandit_controller.api import controller_server
+    from bitbandit_controller.store.endpoint import DECISION_MAKER
 
     peers = {DECISION_MAKER: arguments.decision_maker_url}
     controller_server(_options(arguments, peers, link="either")).run()

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
-from protocol.errors import Invalid
+from bitbandit_protocol.errors import Invalid
 
 
 def progress_bar() -> Progress:

@@ -16,10 +16,10 @@ import numpy as np
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from bitbandit.decision import Decision
-from protocol.arrays import Integers
-from protocol.errors import Conflict, Invalid, MissingState, Pruned, Unavailable, Unknown
-from protocol.media import ARRAY_TYPE, BYTES_TYPE, JSON_TYPE, array_bytes, refusal_in
-from protocol.rewards import RewardList
+from bitbandit_protocol.arrays import Integers
+from bitbandit_protocol.errors import Conflict, Invalid, MissingState, Pruned, Unavailable, Unknown
+from bitbandit_protocol.rest.media import ARRAY_TYPE, BYTES_TYPE, JSON_TYPE, array_bytes, refusal_in
+from bitbandit_protocol.rewards import RewardList
 
 Result = TypeVar("Result")
 # Yields a request and is sent its response or failure, or yields seconds to wait.

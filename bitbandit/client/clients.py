@@ -11,8 +11,8 @@ import httpx
 
 from bitbandit.client.calls import BanditCalls, Call, Json, Result, Service
 from bitbandit.decision import Decision
-from protocol.arrays import Integers
-from protocol.rewards import RewardList
+from bitbandit_protocol.arrays import Integers
+from bitbandit_protocol.rewards import RewardList
 
 
 class _Services:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from bitbandit.files.tables import Table
-from protocol.names import ESCAPED_IN_SPREADSHEETS
+from bitbandit_protocol.names import ESCAPED_IN_SPREADSHEETS
 
 # What may stand between thousands, for each decimal mark.
 _GROUPING = {".": r"[,'\s]", ",": r"[.'\s]"}

@@ -11,7 +11,7 @@ from typing import IO
 
 import polars as pl
 
-from protocol.errors import Invalid
+from bitbandit_protocol.errors import Invalid
 
 ROW = "\0row"
 _SEPARATORS = ",;\t|"

@@ -9,11 +9,11 @@ import polars as pl
 
 from bitbandit.files import cells
 from bitbandit.files.tables import Table, read_table
-from decision_maker.contexts import Contexts
-from decision_maker.features import names_of_features
-from decision_maker.learning.evidence import Evidence
-from protocol.arrays import Floats, Integers
-from protocol.limits import MAX_NAME_CHARACTERS, MAX_REWARD_MAGNITUDE
+from bitbandit_decision_maker.learning.evidence import Evidence
+from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.features import names_of_features
+from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_protocol.limits import MAX_NAME_CHARACTERS, MAX_REWARD_MAGNITUDE
 
 # In our own export, rows with these in `reward_status` have no reward, and are passed over.
 _NO_REWARD_YET = ["waiting", "ignored"]

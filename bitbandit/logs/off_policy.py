@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bitbandit.logs.log import Log
-from decision_maker.lift import Z_95
-from protocol.arrays import Floats, Integers
-from protocol.errors import Invalid
+from bitbandit_decision_maker.round.lift import Z_95
+from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_protocol.errors import Invalid
 
 _FOLDS = 2
 # The reward model draws a cell's mean toward its action's by this many rows.

@@ -7,7 +7,7 @@ import numpy as np
 
 from bitbandit.paper.experiments import AGENTS, EVEN, Results, target_policies
 from bitbandit.theory.rate_distortion import information_bits
-from protocol.arrays import Floats
+from bitbandit_protocol.arrays import Floats
 
 # Cumulative regret grows as t to some power, which is 1 if it is linear.
 _SUBLINEAR_BELOW = 0.8

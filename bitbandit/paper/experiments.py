@@ -10,7 +10,7 @@ from bitbandit.paper.traces import Trace, trace
 from bitbandit.simulation.environment import load_environment
 from bitbandit.simulation.parallel import run_all
 from bitbandit.simulation.run import Experiment
-from protocol.arrays import Floats
+from bitbandit_protocol.arrays import Floats
 
 AGENTS = ("perfect", "comm", "paper-cluster", "marginal")
 SIZE = 16

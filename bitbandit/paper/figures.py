@@ -8,8 +8,8 @@ import numpy as np
 from bitbandit.paper.experiments import AGENTS, EVEN, SIZE, Results, target_policies
 from bitbandit.simulation.environment import load_environment
 from bitbandit.theory.rate_distortion import floor_regret, information_bits, rate_distortion
-from decision_maker.coding.policy_codebooks import cluster_policies
-from protocol.arrays import Floats, Integers
+from bitbandit_decision_maker.coding.paper.policy_codebooks import cluster_policies
+from bitbandit_protocol.arrays import Floats, Integers
 
 
 @dataclass(frozen=True)

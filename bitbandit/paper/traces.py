@@ -7,9 +7,9 @@ import numpy as np
 from bitbandit.local import LocalBandit
 from bitbandit.simulation.run import Experiment, Step, simulate, summary
 from bitbandit.theory.rate_distortion import information_bits
-from decision_maker.coding.divergence import mean_kl_nats
-from protocol.arrays import Floats
-from protocol.codebook import Codebook
+from bitbandit_decision_maker.coding.paper.divergence import mean_kl_nats
+from bitbandit_protocol.arrays import Floats
+from bitbandit_protocol.payloads.codebook import Codebook
 
 
 @dataclass(frozen=True)

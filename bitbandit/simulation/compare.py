@@ -10,7 +10,7 @@ import numpy as np
 
 from bitbandit.simulation.run import Experiment, simulate, summary
 from bitbandit.theory.rate_distortion import floor_regret
-from protocol.budget import index_bits
+from bitbandit_protocol.codes.budget import index_bits
 
 Row = dict[str, Any]
 OUR_SCHEMES = ("cluster", "trellis")

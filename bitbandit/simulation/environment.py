@@ -9,8 +9,8 @@ import numpy as np
 
 from bitbandit.files import cells
 from bitbandit.files.tables import read_table
-from protocol.arrays import Floats, Integers
-from protocol.errors import Invalid
+from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_protocol.errors import Invalid
 
 _log = logging.getLogger("bitbandit.files")
 _TOTALS = ("total", "totals", "grand total", "sum")

@@ -6,14 +6,14 @@ import numpy as np
 
 from bitbandit.decision import Decision
 from bitbandit.theory.rate_distortion import rate_distortion
-from decision_maker.bandit import Bandit
-from decision_maker.contexts import Contexts
-from decision_maker.learning.evidence import Evidence
-from decision_maker.setups import with_seed
-from protocol.arrays import Floats, Integers
-from protocol.errors import Invalid
-from protocol.randomness import Purpose, round_key
-from protocol.settings import Settings
+from bitbandit_decision_maker.bandit import Bandit
+from bitbandit_decision_maker.learning.evidence import Evidence
+from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.round.setups import with_seed
+from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_protocol.codes.randomness import Purpose, round_key
+from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.rest.settings import Settings
 
 
 class IdealBandit:
@@ -31,7 +31,7 @@ class IdealBandit:
     def decide(self, contexts: Integers) -> Decision:
         bandit, settings, checked = self.decision_maker, self.settings, Contexts.checked(contexts)
         key = round_key(settings.seed or 0, bandit.rounds + 1, Purpose.LEARNER)
-        target = bandit.outlook(checked, key).policy()
+        target = bandit.beliefs(checked, key).policy()
         point = rate_distortion(
             target.probabilities, target.frequencies, rate_bits=settings.bits_per_agent
         )

@@ -9,8 +9,8 @@ import numpy as np
 from bitbandit.local import LocalBandit
 from bitbandit.simulation.environment import Environment
 from bitbandit.simulation.ideal import IdealBandit
-from decision_maker.meter import Meter
-from protocol.arrays import Floats, Integers
+from bitbandit_decision_maker.round.meter import Meter
+from bitbandit_protocol.arrays import Floats, Integers
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from decision_maker.coding.divergence import floored_log, mean_kl_nats
-from decision_maker.kernels import kernel
-from protocol.arrays import Floats
+from bitbandit_decision_maker.coding.paper.divergence import floored_log, mean_kl_nats
+from bitbandit_decision_maker.kernels import kernel
+from bitbandit_protocol.arrays import Floats
 
 _BISECTIONS = 40
 _CLOSE_ENOUGH_BITS = 1e-7

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from bitbandit.simulation.environment import load_environment
-from protocol.errors import Invalid
+from bitbandit_protocol.errors import Invalid
 
 PLAIN = "context,weight,low,high\ncafé,1200,0.8,0.25\n007,300.5,0.125,0.7\nroad,2499.5,0,1\n"
 EUROPEAN = PLAIN.replace(",", ";").replace(".", ",")

@@ -19,7 +19,7 @@ from bitbandit.cli.main import main
 from bitbandit.logs.log import Columns, read_log
 from bitbandit.logs.off_policy import evaluate
 from bitbandit.simulation.environment import Environment
-from decision_maker.planning import plan
+from bitbandit_decision_maker.analysis.planning import plan
 from tests.data import environment, play, shared
 
 HEADER = "context,action,reward,p\n"

@@ -10,8 +10,8 @@ from bitbandit.theory.rate_distortion import (
     information_bits,
     rate_distortion,
 )
-from decision_maker.coding.policy_codebooks import cluster_policies
-from decision_maker.learning.exact_policy import thompson_policy
+from bitbandit_decision_maker.coding.paper.policy_codebooks import cluster_policies
+from bitbandit_decision_maker.learning.exact_policy import thompson_policy
 
 HALVES = np.full(2, 0.5)
 

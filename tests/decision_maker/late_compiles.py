@@ -7,8 +7,8 @@ import numba
 import numpy as np
 
 from bitbandit import LocalBandit
-from decision_maker.planning import plan
-from decision_maker.warm_up import warm_up
+from bitbandit_decision_maker.analysis.planning import plan
+from bitbandit_decision_maker.warm_up import warm_up
 
 
 def signatures():

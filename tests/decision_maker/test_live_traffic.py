@@ -8,8 +8,8 @@ from benchmarks.features import DATASETS, labelled_rows, one_pass
 from benchmarks.peers import Ours
 from bitbandit import LocalBandit
 from bitbandit.simulation.environment import load_environment
-from decision_maker.coding.schemes import ENCODERS
-from decision_maker.learning.learners import LEARNERS
+from bitbandit_decision_maker.coding.schemes import ENCODERS
+from bitbandit_decision_maker.learning.learners import LEARNERS
 from tests.data import play, share_best, shared
 
 both_schemes = pytest.mark.parametrize("scheme", ["cluster", "trellis"])

@@ -11,17 +11,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bitbandit import LocalBandit
-from controller.receiver import Receiver
-from decision_maker.bandit import Bandit
-from decision_maker.coding.schemes import ENCODERS
-from decision_maker.contexts import Contexts
-from decision_maker.learning.learners import LEARNERS
-from protocol.budget import budget_bytes
-from protocol.control import read_control
-from protocol.decoding import unpack_state
-from protocol.errors import Refusal
-from protocol.frames import Header
-from protocol.settings import Settings
+from bitbandit_controller.receiver import Receiver
+from bitbandit_decision_maker.bandit import Bandit
+from bitbandit_decision_maker.coding.schemes import ENCODERS
+from bitbandit_decision_maker.learning.learners import LEARNERS
+from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_protocol.codes.budget import budget_bytes
+from bitbandit_protocol.errors import Refusal
+from bitbandit_protocol.link.control import read_control
+from bitbandit_protocol.link.frames import Header
+from bitbandit_protocol.payloads.decoding import unpack_state
+from bitbandit_protocol.rest.settings import Settings
 from tests.data import play, share_best
 
 SIZES = st.lists(st.integers(1, 5) | st.integers(1, 700), min_size=1, max_size=4)

@@ -3,14 +3,22 @@
 from contextlib import suppress
 from functools import partial
 
-from controller.end import Controller
-from decision_maker.service.end import DecisionMaker
-from protocol.errors import Conflict, Invalid, MissingState, Pruned, Refusal, Unavailable, Unknown
-from protocol.reports import Report
-from protocol.settings import Settings
-from protocol.tags import SELF_CONTAINED, LinkKey, binding
-from serving.delivery import LinkDown
-from serving.outbox import Lane
+from bitbandit_controller.store.endpoint import Controller
+from bitbandit_decision_maker.store.endpoint import DecisionMaker
+from bitbandit_protocol.errors import (
+    Conflict,
+    Invalid,
+    MissingState,
+    Pruned,
+    Refusal,
+    Unavailable,
+    Unknown,
+)
+from bitbandit_protocol.link.reports import Report
+from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
+from bitbandit_protocol.rest.settings import Settings
+from bitbandit_serving.link.delivery import LinkDown
+from bitbandit_serving.storage.outbox import Lane
 from tests.faults import promises
 from tests.faults.link import Link, SteppedCourier, Waiter
 from tests.faults.machines import Machine

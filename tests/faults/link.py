@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from protocol.errors import Refusal, Unavailable
-from serving.delivery import LinkDown, attempt
-from serving.outbox import Lane
+from bitbandit_protocol.errors import Refusal, Unavailable
+from bitbandit_serving.link.delivery import LinkDown, attempt
+from bitbandit_serving.storage.outbox import Lane
 
 
 class Link:

@@ -7,10 +7,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from decision_maker.service.tables import outcomes
-from protocol.frames import Header
-from protocol.reports import unpack_rewards
-from serving.database import matching
+from bitbandit_decision_maker.store.tables import outcomes
+from bitbandit_protocol.link.frames import Header
+from bitbandit_protocol.link.reports import unpack_rewards
+from bitbandit_serving.storage.database import matching
 
 _OUTCOMES = outcomes.select().where(matching(outcomes, "handle"))
 _OUTCOMES = _OUTCOMES.with_only_columns(

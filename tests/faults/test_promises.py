@@ -1,6 +1,6 @@
 import pytest
 
-from decision_maker import ledger
+from bitbandit_decision_maker.round import ledger
 from tests.faults.promises import BrokenPromise
 from tests.faults.schedule import FAULT_RATES, run
 

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from protocol.bits import BitReader, BitWriter
-from protocol.budget import budget_bytes
-from protocol.codebook import Centroid, Codebook
-from protocol.errors import BudgetOverflow, Invalid
-from protocol.masks import positions_bits, read_mask, write_mask, write_positions
-from protocol.prefix_codes import huffman_lengths, is_complete, prefix_code
-from protocol.randomness import SCALE, draws, word
+from bitbandit_protocol.codes.bits import BitReader, BitWriter
+from bitbandit_protocol.codes.budget import budget_bytes
+from bitbandit_protocol.codes.masks import positions_bits, read_mask, write_mask, write_positions
+from bitbandit_protocol.codes.prefix_codes import huffman_lengths, is_complete, prefix_code
+from bitbandit_protocol.codes.randomness import SCALE, draws, word
+from bitbandit_protocol.errors import BudgetOverflow, Invalid
+from bitbandit_protocol.payloads.codebook import Centroid, Codebook
 
 
 @pytest.mark.parametrize(

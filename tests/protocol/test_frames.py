@@ -5,46 +5,48 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from protocol.control import Family, Setup, SetupFrame, read_control
-from protocol.decoding import decode, first_state
-from protocol.errors import Invalid, Truncated
-from protocol.frames import FROM_SETUP, Header, Kind
-from protocol.limits import MAX_AGENTS
-from protocol.payload import Slot
-from protocol.raw import write_raw
-from protocol.reports import Report, write_reports
+from bitbandit_protocol.errors import Invalid, Truncated
+from bitbandit_protocol.limits import MAX_AGENTS
+from bitbandit_protocol.link.control import Setup, SetupFrame, StateKind, read_control
+from bitbandit_protocol.link.frames import FROM_SETUP, Header, Kind
+from bitbandit_protocol.link.reports import Report, write_reports
+from bitbandit_protocol.payloads.decoding import decode, first_state
+from bitbandit_protocol.payloads.raw import write_raw
+from bitbandit_protocol.payloads.shared_round import SharedRound
 
 
 def setup_with(actions=32, **fields):
     names = tuple(map(str, range(actions)))
-    return replace(Setup(3, 99, 0, 1, "ads", "default", 7, names, Family.CODEBOOK, 8.0), **fields)
+    return replace(
+        Setup(3, 99, 0, 1, "ads", "default", 7, names, StateKind.CODEBOOK, 8.0), **fields
+    )
 
 
-def slot_with(agents, **fields):
+def shared_with(agents, **fields):
     setup = setup_with(**fields)
-    return Slot(setup, 1, agents, first_state(setup))
+    return SharedRound(setup, 1, agents, first_state(setup))
 
 
 def test_ten_five_bit_indices_are_ten_actions():
-    slot = slot_with(10)
-    payload = write_raw(slot, np.full(10, 31))
+    shared = shared_with(10)
+    payload = write_raw(shared, np.full(10, 31))
     assert payload == b"\xff" * 6 + b"\xc0"
-    assert decode(slot, Kind.RAW, payload).actions.tolist() == [31] * 10
+    assert decode(shared, Kind.RAW, payload).actions.tolist() == [31] * 10
     with pytest.raises(Truncated):
-        decode(slot, Kind.RAW, payload[:-1])
+        decode(shared, Kind.RAW, payload[:-1])
     with pytest.raises(Invalid, match="pad bits"):
-        decode(slot, Kind.RAW, payload[:-1] + b"\xc1")
+        decode(shared, Kind.RAW, payload[:-1] + b"\xc1")
     with pytest.raises(Invalid, match="follow its last field"):
-        decode(slot, Kind.RAW, payload + b"\0")
+        decode(shared, Kind.RAW, payload + b"\0")
 
 
 def test_a_code_with_one_symbol_decodes():
-    assert decode(slot_with(5, actions=1), Kind.CLUSTER, b"").actions.tolist() == [0] * 5
+    assert decode(shared_with(5, actions=1), Kind.CLUSTER, b"").actions.tolist() == [0] * 5
 
 
 def test_a_payload_over_budget_is_refused():
     with pytest.raises(Invalid, match="over the budget of 2"):
-        decode(slot_with(10, bits_per_agent=1.0), Kind.RAW, bytes(7))
+        decode(shared_with(10, bits_per_agent=1.0), Kind.RAW, bytes(7))
 
 
 @given(

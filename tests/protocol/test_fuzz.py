@@ -6,14 +6,14 @@ from random import Random
 import pytest
 
 from benchmarks.fuzz import Tally, corpus, fuzz, mutated
-from controller.end import Controller
-from protocol.codebook import Codebook
-from protocol.control import Family, Setup
-from protocol.decoding import decode, first_state
-from protocol.errors import Invalid, Unauthorized
-from protocol.frames import Kind
-from protocol.payload import Slot
-from protocol.tags import SELF_CONTAINED, LinkKey, binding
+from bitbandit_controller.store.endpoint import Controller
+from bitbandit_protocol.errors import Invalid, Unauthorized
+from bitbandit_protocol.link.control import Setup, StateKind
+from bitbandit_protocol.link.frames import Kind
+from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
+from bitbandit_protocol.payloads.codebook import Codebook
+from bitbandit_protocol.payloads.decoding import decode, first_state
+from bitbandit_protocol.payloads.shared_round import SharedRound
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,7 @@ def samples():
 
 def test_the_corpus_has_every_kind_of_payload_and_codebook(samples):
     assert {sample.kind for sample in samples} == set(Kind) - {Kind.CONTROL, Kind.REPORT}
-    codebooks = [each.slot.state for each in samples if isinstance(each.slot.state, Codebook)]
+    codebooks = [each.shared.state for each in samples if isinstance(each.shared.state, Codebook)]
     assert {(each.sparse, bool(each.pending)) for each in codebooks} >= {
         (False, False),
         (True, False),
@@ -40,9 +40,9 @@ def test_damaged_messages_are_refused_or_decode_validly(subject):
 
 
 def test_a_trellis_frame_is_refused_if_the_cap_leaves_no_payload():
-    setup = Setup(1, 1, 0, 1, "b", "default", 0, ("a", "b"), Family.MARGINAL, 1.0, 6)
+    setup = Setup(1, 1, 0, 1, "b", "default", 0, ("a", "b"), StateKind.ACTION_SHARES, 1.0, 6)
     with pytest.raises(Invalid, match="no room"):
-        decode(Slot(setup, 1, 8, first_state(setup)), Kind.TRELLIS, b"")
+        decode(SharedRound(setup, 1, 8, first_state(setup)), Kind.TRELLIS, b"")
 
 
 def test_a_controller_accepts_or_refuses_every_damaged_message(tmp_path, samples):
@@ -68,15 +68,15 @@ def test_with_a_link_key_no_damaged_message_is_accepted(tmp_path, samples):
     key, random, tally = LinkKey(b"0123456789abcdef"), Random(2), Tally()
     controller, sample = Controller(tmp_path, key), samples[0]
     setup_frame = key.seal(sample.control_frames()[0], SELF_CONTAINED)
-    frame = key.seal(sample.frame, binding(sample.slot.setup, 1))
+    frame = key.seal(sample.frame, binding(sample.shared.setup, 1))
     controller.receive(setup_frame, 0.0)
     for message in (setup_frame, frame) * 250:
         if (damaged := mutated(random, message)) != message:
             tally.attempt(damaged, partial(controller.receive, now=0.0))
     assert (tally.accepted, tally.failures) == (0, [])
     with pytest.raises(Unauthorized):
-        controller.receive(key.seal(sample.frame, binding(sample.slot.setup, 2)), 0.0)
+        controller.receive(key.seal(sample.frame, binding(sample.shared.setup, 2)), 0.0)
     controller.receive(frame, 0.0)
-    actions = decode(sample.slot, sample.kind, sample.payload).actions
-    assert controller.fetch(sample.slot.setup.name, 1, 0.0).actions.tolist() == actions.tolist()
+    actions = decode(sample.shared, sample.kind, sample.payload).actions
+    assert controller.fetch(sample.shared.setup.name, 1, 0.0).actions.tolist() == actions.tolist()
     controller.database.close()

@@ -6,19 +6,26 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from controller.receiver import Receiver
-from protocol.codebook import Centroid, Codebook
-from protocol.control import MERGE_PREFIX, Family, RetireFrame, Setup, SetupFrame, read_control
-from protocol.decoding import DECODERS, unpack_state
-from protocol.errors import Invalid
-from protocol.frames import Header
-from protocol.randomness import Purpose, round_key, word
-from protocol.reports import Report, write_reports
-from protocol.tags import SELF_CONTAINED, LinkKey, binding
+from bitbandit_controller.receiver import Receiver
+from bitbandit_protocol.codes.randomness import Purpose, round_key, word
+from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.link.control import (
+    MERGE_PREFIX,
+    RetireFrame,
+    Setup,
+    SetupFrame,
+    StateKind,
+    read_control,
+)
+from bitbandit_protocol.link.frames import Header
+from bitbandit_protocol.link.reports import Report, write_reports
+from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
+from bitbandit_protocol.payloads.codebook import Centroid, Codebook
+from bitbandit_protocol.payloads.decoding import DECODERS, unpack_state
 
 PAGE = (Path(__file__).parents[2] / "docs/wire-format.md").read_text(encoding="utf-8")
 
-_B = Setup(1, 5, 0, 1, "b", "c", 7, tuple("01234567"), Family.CODEBOOK, 3.0, keep_rounds=100)
+_B = Setup(1, 5, 0, 1, "b", "c", 7, tuple("01234567"), StateKind.CODEBOOK, 3.0, keep_rounds=100)
 SETUPS = {
     "b": _B,
     "t": replace(
@@ -26,7 +33,7 @@ SETUPS = {
         handle=2,
         token=6,
         name="t",
-        family=Family.MARGINAL,
+        state_kind=StateKind.ACTION_SHARES,
         bits_per_agent=1.5,
         window_bits=(20, 8, 10),
     ),

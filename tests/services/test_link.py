@@ -1,7 +1,7 @@
 import socket
 import time
 
-from serving.sockets import listen
+from bitbandit_serving.link.sockets import listen
 from tests.rig import assert_problem, eventually, kill, restart
 
 

@@ -12,10 +12,10 @@ import sqlalchemy as sa
 
 from bitbandit.processes import ServiceProcess, free_ports, local_url
 from bitbandit.relay import Relay
-from decision_maker.service.tables import SCHEMA_VERSION, SERVICE, TABLES
-from protocol.errors import Invalid
-from protocol.imports import packed_cells
-from serving.database import Database
+from bitbandit_decision_maker.store.tables import SCHEMA_VERSION, SERVICE, TABLES
+from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.rest.imports import packed_cells
+from bitbandit_serving.storage.database import Database
 from tests.postgres import on_server, throwaway_database
 from tests.rig import Rig, assert_problem, eventually, kill, restart
 

@@ -23,12 +23,13 @@ from websockets.sync.client import connect
 from bitbandit.cli.main import main
 from bitbandit.processes import ServiceProcess, free_ports, local_url
 from bitbandit.relay import Relay
-from controller.end import Controller
-from decision_maker.service.app import decision_maker_server
-from decision_maker.service.end import DecisionMaker
-from protocol import limits, media
-from protocol.tags import LinkKey
-from serving.options import Options
+from bitbandit_controller.store.endpoint import Controller
+from bitbandit_decision_maker.service import decision_maker_server
+from bitbandit_decision_maker.store.endpoint import DecisionMaker
+from bitbandit_protocol import limits
+from bitbandit_protocol.link.tags import LinkKey
+from bitbandit_protocol.rest import media
+from bitbandit_serving.options import Options
 from tests.rig import Rig, assert_problem, eventually
 
 OPERATOR_KEY, AGENT_KEY, LINK_KEY, PASSWORD = SECRETS = [
@@ -334,7 +335,7 @@ def test_rounds_and_rewards_past_their_limits_are_refused_and_change_nothing(alo
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_CONTEXTS", 3), ("MAX_CELLS", 6)])
 def test_contexts_are_limited_and_known_ones_go_on(alone, monkeypatch, limit, value):
-    monkeypatch.setattr(f"decision_maker.learning.tabular.{limit}", value)
+    monkeypatch.setattr(f"bitbandit_decision_maker.learning.tabular.{limit}", value)
     assert decide(alone, [1, 2, 3]).status_code == 202
     alone.post("/v1/bandits/b/rounds/1/rewards", json={"rewards": [1, 0, 1]}).raise_for_status()
     assert_problem(decide(alone, [4]), 422, "at most 3 contexts")
@@ -342,14 +343,14 @@ def test_contexts_are_limited_and_known_ones_go_on(alone, monkeypatch, limit, va
 
 
 def test_retired_actions_count_towards_a_limit(alone, monkeypatch):
-    monkeypatch.setattr("decision_maker.bandit.MAX_ACTIONS_EVER", 3)
+    monkeypatch.setattr("bitbandit_decision_maker.bandit.MAX_ACTIONS_EVER", 3)
     assert alone.patch("/v1/bandits/b", json={"actions": ["z"]}).status_code == 200
     assert_problem(alone.patch("/v1/bandits/b", json={"actions": ["w"]}), 422, "retired")
     assert alone.get("/v1/bandits/b").json()["actions"] == ["z"]
 
 
 def test_bandits_are_limited_and_deleting_one_makes_room(alone, monkeypatch):
-    monkeypatch.setattr("decision_maker.service.bandit_store.MAX_BANDITS", 1)
+    monkeypatch.setattr("bitbandit_decision_maker.store.bandit_store.MAX_BANDITS", 1)
     assert_problem(create(alone), 422, "limit")
     assert alone.delete("/v1/bandits/b").status_code == 204
     assert create(alone).status_code == 201
@@ -357,7 +358,7 @@ def test_bandits_are_limited_and_deleting_one_makes_room(alone, monkeypatch):
 
 def test_a_full_queue_is_503_and_makes_no_round(alone, monkeypatch):
     # The set-up frame takes one place.
-    monkeypatch.setattr("serving.outbox.MAX_QUEUED", 3)
+    monkeypatch.setattr("bitbandit_serving.storage.outbox.MAX_QUEUED", 3)
     assert [decide(alone, [1]).status_code for _ in range(2)] == [202, 202]
     assert_problem(reply := decide(alone, [1]), 503, "3 messages already wait")
     assert reply.headers["Retry-After"] == "1"
@@ -365,7 +366,7 @@ def test_a_full_queue_is_503_and_makes_no_round(alone, monkeypatch):
 
 
 def test_a_body_of_unstated_length_is_cut_off_at_the_limit(alone, monkeypatch):
-    monkeypatch.setattr("decision_maker.service.log_api.MAX_IMPORT_BYTES", 100)
+    monkeypatch.setattr("bitbandit_decision_maker.api.logs.MAX_IMPORT_BYTES", 100)
     reply = alone.post("/v1/bandits/b/imports", content=iter([b" " * 60] * 2))
     assert "content-length" not in reply.request.headers
     assert_problem(reply, 413, "100 bytes")

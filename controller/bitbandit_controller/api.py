@@ -1,0 +1,116 @@
+"""The controller's REST API."""
+
+import time
+from base64 import b64encode
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from fastapi import Path, Query, Request, Response
+from pydantic import Field
+
+from bitbandit_controller.store.endpoint import Controller
+from bitbandit_protocol.limits import MAX_ROUND
+from bitbandit_protocol.link.tags import LinkKey
+from bitbandit_protocol.rest import media
+from bitbandit_protocol.rest.messages import ActionsReply, RewardsReply
+from bitbandit_serving.options import Options
+from bitbandit_serving.web.bodies import REWARDS_BODY, Body, documented, json_reply
+from bitbandit_serving.web.paths import BanditName, RoundNumber
+from bitbandit_serving.web.server import Server
+
+_ABOUT = "Decodes frames, hands out actions, and reports rewards. It never sees a context."
+_ROUND = "/v1/bandits/{name}/rounds/{number}"
+RoundOrLatest = Annotated[
+    Annotated[int, Field(ge=-MAX_ROUND, le=MAX_ROUND)] | Literal["latest"], Path(examples=[1])
+]
+
+
+def controller_server(options: Options) -> Server:
+    end = Controller(options.data_dir, LinkKey((options.link_key or "").encode()))
+    server = Server("bitbandit controller", _ABOUT, end, options)
+    app, run = server.app, server.workers.run
+
+    @app.get(_ROUND, tags=["rounds"], response_model=ActionsReply)
+    async def fetch_actions(name: BanditName, number: RoundOrLatest, request: Request) -> Response:
+        """One action for each agent, in the order of the round's contexts.
+
+        With `Accept: application/x-npy` the reply is a .npy array of positions in the round's
+        `choices`, and the header `Bitbandit-Round` gives its number. Rounds with the same
+        `Bitbandit-Choices` header have the same choices.
+        """
+
+        def reply() -> Response:
+            served = end.fetch(name, None if number == "latest" else number, time.time())
+            if media.ARRAY_TYPE in request.headers.get("accept", ""):
+                headers = {
+                    "Bitbandit-Round": str(served.number),
+                    "Bitbandit-Choices": f"{served.setup.token}.{served.setup.version}",
+                }
+                return Response(media.array_bytes(served.actions), 200, headers, media.ARRAY_TYPE)
+            names = np.array(served.setup.actions, object).take(served.actions).tolist()
+            return json_reply({"round": served.number, "actions": names})
+
+        return await run(reply, ("fetch", name))
+
+    @app.post(
+        _ROUND + "/rewards",
+        tags=["rounds"],
+        response_model=RewardsReply,
+        responses={202: {"model": RewardsReply, "description": "Stored, to be delivered later."}},
+        openapi_extra=REWARDS_BODY,
+    )
+    async def give_rewards(name: BanditName, number: RoundNumber, request: Request) -> Response:
+        """A repeat changes nothing. Another value for the same agent is refused with 409."""
+        body = await Body.of(request)
+        lane, entry_id = await run(
+            lambda: end.reward(name, number, *body.rewards(), time.time()),
+            ("reward", name),
+            len(body.data),
+        )
+        delivered = lane.peer in server.links and (
+            entry_id is None or await server.courier.deliver(lane, entry_id)
+        )
+        if not delivered:
+            await run(end.database.sync)
+        return json_reply({"round": number, "delivered": delivered}, 200 if delivered else 202)
+
+    @app.get(_ROUND + "/choices", tags=["rounds"])
+    async def list_choices(name: BanditName, number: RoundNumber) -> list[str]:
+        """The actions that were live in a round. A binary reply gives positions in this list."""
+        return list((await run(lambda: end.fetch(name, number, time.time()))).setup.actions)
+
+    @app.get("/v1/bandits/{name}", tags=["rounds"])
+    async def show_bandit(name: BanditName) -> dict[str, Any]:
+        return await run(lambda: end.describe(name))
+
+    @app.post(
+        "/v1/frames",
+        tags=["link"],
+        status_code=204,
+        openapi_extra=documented(None, binary_type=media.BYTES_TYPE),
+    )
+    async def take_frame(request: Request) -> None:
+        """One frame, carried here by any means. An exact repeat is accepted and changes nothing."""
+        await server.receive((await Body.of(request)).data)
+
+    @app.get("/v1/bandits/{name}/reports", tags=["link"])
+    async def collect_reports(
+        name: BanditName, limit: Annotated[int, Query(ge=1, le=10_000)] = 1000
+    ) -> dict[str, list[dict[str, int | str]]]:
+        """With external delivery: reports in base64, for the decision maker's `POST /v1/reports`.
+
+        They stay here until they are deleted, so a lost one can be carried again.
+        """
+        reports = await run(lambda: end.reports(name, limit))
+        return {
+            "reports": [{"id": id_, "report": b64encode(data).decode()} for id_, data in reports]
+        }
+
+    @app.delete("/v1/bandits/{name}/reports", tags=["link"], status_code=204)
+    async def drop_reports(
+        name: BanditName, through: Annotated[int, Query(ge=0, le=MAX_ROUND, examples=[1])]
+    ) -> None:
+        """Forget the reports up to the id `through`, once they have been carried."""
+        await run(lambda: end.drop_reports(name, through))
+
+    return server

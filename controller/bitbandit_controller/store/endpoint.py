@@ -1,0 +1,231 @@
+"""The controller with its disk. Each method is one transaction, and time is an argument."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bitbandit_controller.receiver import ServedRound
+from bitbandit_controller.store import round_store
+from bitbandit_controller.store.registry import Registered, Registry
+from bitbandit_controller.store.tables import OUTBOX, SCHEMA_VERSION, SERVICE, TABLES
+from bitbandit_protocol.arrays import Flags
+from bitbandit_protocol.errors import Conflict, MissingState, Refusal, Unknown
+from bitbandit_protocol.link.control import (
+    MERGE_PREFIX,
+    RetireFrame,
+    SetupFrame,
+    is_control,
+    read_control,
+)
+from bitbandit_protocol.link.frames import Header
+from bitbandit_protocol.link.reports import Report, write_reports
+from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
+from bitbandit_protocol.payloads.decoding import unpack_state
+from bitbandit_protocol.rewards import RewardList, reward_array
+from bitbandit_serving.link.delivery import DurableEndpoint
+from bitbandit_serving.storage.database import Database, Transaction
+from bitbandit_serving.storage.outbox import Entry, Lane
+
+DECISION_MAKER = "decision-maker"
+# No courier has this peer: its reports wait until someone collects them.
+COLLECTOR = ""
+_LOCKS = 64
+
+
+def _lane(served: ServedRound) -> Lane:
+    return Lane(COLLECTOR if served.setup.external else DECISION_MAKER, served.setup.handle)
+
+
+def _reported(entry: Entry, served: ServedRound) -> Flags:
+    """The agents whose rewards a queued report holds."""
+    report = Report.read(entry.body.removeprefix(MERGE_PREFIX))
+    return ~np.isnan(report.rewards(served.setup.token, len(served.actions)))
+
+
+class Controller(DurableEndpoint):
+    def __init__(self, data_dir: Path, link_key: LinkKey) -> None:
+        self.database = Database(SERVICE, TABLES, SCHEMA_VERSION, data_dir)
+        self.outbox, self.link_key = OUTBOX, link_key
+        self._registry = Registry()
+        # By entry id. They serve callers who are waiting, so they need not outlive the process.
+        self._last_parts: dict[int, int] = {}
+        self._part_refusals: dict[int, Refusal] = {}
+        # Handles share these, so that frames with made-up handles take no memory.
+        self._locks = [threading.Lock() for _ in range(_LOCKS)]
+
+    @contextmanager
+    def _locked(self, *handles: int, durable: bool = True) -> Iterator[Transaction]:
+        locks = [self._locks[stripe] for stripe in sorted({handle % _LOCKS for handle in handles})]
+        for lock in locks:
+            lock.acquire()
+        transaction = None
+        try:
+            with self.database.transaction(durable) as transaction:
+                yield transaction
+        except BaseException:
+            if transaction and transaction.writing:
+                self._registry.forget()
+            raise
+        finally:
+            for lock in locks:
+                lock.release()
+
+    @contextmanager
+    def _bandit(self, name: str, durable: bool = True) -> Iterator[tuple[Transaction, Registered]]:
+        with self.database.transaction() as transaction:
+            handle = self._registry.handle_of(transaction, name)
+        with self._locked(handle, durable=durable) as transaction:
+            if self._registry.handle_of(transaction, name) != handle:
+                raise Unknown(f"the bandit {name!r} was replaced during this call")
+            yield transaction, self._registry.get(transaction, handle)
+
+    def receive(self, sealed: bytes, now: float) -> None:
+        frame = self.link_key.strip(sealed)
+        if is_control(frame):
+            self._receive_control(sealed, frame)
+            return
+        header = Header.read(frame)
+        with self._locked(header.handle) as transaction:
+            held = self._registry.get(transaction, header.handle)
+            number = held.receiver.round_number(header)
+            self.link_key.verify(sealed, binding(held.setup, number))
+            if (known := round_store.known_frame(transaction, held, number)) == frame:
+                return
+            if known is not None:
+                cut = "truncated" if known.startswith(frame) else "different"
+                raise Conflict(f"round {number} is already known, and this frame of it is {cut}")
+            served, state = held.receiver.receive(
+                header, frame, lambda setup, cited: self._registry.state(transaction, setup, cited)
+            )
+            round_store.add(transaction, served, now)
+            self._registry.keep_state(transaction, served.setup, number, state)
+            round_store.prune(transaction, held, now)
+
+    def _receive_control(self, sealed: bytes, frame: bytes) -> None:
+        message = read_control(frame)
+        if isinstance(message, SetupFrame | RetireFrame):
+            self.link_key.verify(sealed, SELF_CONTAINED)
+            # A set-up may replace a bandit of the same name under any other handle.
+            with self._locked(*range(_LOCKS)) as transaction:
+                if isinstance(message, SetupFrame):
+                    self._registry.set_up(transaction, message)
+                else:
+                    self._registry.retire(transaction, message)
+            return
+        with self._locked(message.handle) as transaction:
+            held = self._registry.get(transaction, message.handle)
+            self.link_key.verify(sealed, binding(held.setup, 0))
+            setup = held.receiver.setup_of(message.number)
+            if setup.version != message.setup_version:
+                raise MissingState(f"state {message.number} needs a set-up that is not here")
+            state = unpack_state(setup, message.packed_state)
+            known = self._registry.state(transaction, setup, message.number)
+            if known is None:
+                self._registry.keep_state(transaction, setup, message.number, state)
+            elif known.packed != state.packed:
+                raise Conflict(f"state {message.number} is already known, and is different")
+
+    def fetch(self, name: str, number: int | None, now: float) -> ServedRound:
+        """A round's actions, or the latest's. This starts the wait for its rewards."""
+        with self._bandit(name, durable=False) as (transaction, held):
+            if number is None and (number := round_store.latest(transaction, held)) is None:
+                raise Unknown(f"this controller has no round of {name!r} yet")
+            served, touched = round_store.load(transaction, held, number)
+            if not touched:
+                round_store.save_outcome(
+                    transaction, served, now, now + held.setup.notice_ms / 1000
+                )
+            return served
+
+    def reward(
+        self, name: str, number: int, rewards: RewardList, agents: Sequence[int] | None, now: float
+    ) -> tuple[Lane, int | None]:
+        """Store rewards and queue their report. Returns the entry to wait for, if any.
+
+        The commit is not forced to disk: a caller that answers 202 must `database.sync()` first.
+        """
+        with self._bandit(name, durable=False) as (transaction, held):
+            served, _ = round_store.load(transaction, held, number)
+            lane = _lane(served)
+            offered = reward_array(rewards, agents, len(served.actions))
+            known, reports = served.rewards, served.report(offered)
+            if known is not None and lane.peer != COLLECTOR:
+                # An earlier call's entry may be refused or merged, so it cannot answer for this
+                # call. Rewards that are still on their way go again, in this call's own report.
+                queued = self.outbox.of_round(transaction, lane, number)
+                unsure = np.isnan(known)
+                for entry in queued:
+                    unsure |= _reported(entry, served)
+                if (unsure := unsure & ~np.isnan(offered)).any():
+                    reports = write_reports(served.setup, number, np.where(unsure, offered, np.nan))
+            if not reports:
+                return lane, None
+            self.outbox.check_room(transaction, lane)
+            round_store.save_outcome(transaction, served, now)
+            return lane, self._queue(transaction, served, reports)
+
+    def _queue(self, transaction: Transaction, served: ServedRound, reports: list[bytes]) -> int:
+        lane, bound_to = _lane(served), binding(served.setup, served.number)
+        ids = [self.outbox.put(transaction, lane, served.number, r, bound_to) for r in reports]
+        for entry_id in ids:
+            # The ids of a transaction that failed are issued again.
+            self._last_parts.pop(entry_id, None)
+        if lane.peer != COLLECTOR:
+            self._last_parts.update(dict.fromkeys(ids[:-1], ids[-1]))
+        return ids[-1]
+
+    def verdict(self, entry: Entry, answer: Refusal | None) -> Refusal | None:
+        """A caller waits for a report's last part, so that takes on the refusal of any other."""
+        if (last := self._last_parts.pop(entry.id, None)) is not None and answer:
+            self._part_refusals[last] = answer
+        return self._part_refusals.pop(entry.id, answer)
+
+    def tick(self, now: float) -> None:
+        with self.database.transaction() as transaction:
+            due = round_store.due_notices(transaction, now)
+        if not due:
+            return
+        with self._locked(*(handle for handle, _ in due)) as transaction:
+            for handle, number in set(due) & set(round_store.due_notices(transaction, now)):
+                served, _ = round_store.load(
+                    transaction, self._registry.get(transaction, handle), number
+                )
+                round_store.save_outcome(transaction, served, now)
+                self._queue(transaction, served, [served.fetch_notice()])
+
+    def refused(self, entry: Entry, refusal: Refusal, awaited: bool) -> None:
+        with self._locked(entry.lane.handle) as transaction:
+            if not self.outbox.remove(transaction, entry.id):
+                return
+            held = self._registry.get(transaction, entry.lane.handle)
+            served, _ = round_store.load(transaction, held, entry.round)
+            merging = entry.body.startswith(MERGE_PREFIX)
+            if isinstance(refusal, Conflict) and not awaited and not merging:
+                # The caller was promised these rewards, so those with no conflict must still count.
+                self._queue(transaction, served, [MERGE_PREFIX + entry.body])
+                return
+            if not awaited:
+                self.outbox.keep_refused(transaction, entry, str(refusal))
+            if served.rewards is not None:
+                # Forget them, so that a repeat is put to the decision maker and not taken as known.
+                served.rewards[_reported(entry, served)] = np.nan
+                round_store.save_rewards(transaction, served)
+
+    def reports(self, name: str, most: int) -> list[tuple[int, bytes]]:
+        """The oldest reports that wait to be collected, by id."""
+        with self._bandit(name) as (transaction, held):
+            entries = self.outbox.first(transaction, Lane(COLLECTOR, held.setup.handle), most)
+        return [(entry.id, self.link_key.seal(entry.body, entry.bound_to)) for entry in entries]
+
+    def drop_reports(self, name: str, through_id: int) -> None:
+        with self._bandit(name) as (transaction, held):
+            self.outbox.remove_through(transaction, Lane(COLLECTOR, held.setup.handle), through_id)
+
+    def describe(self, name: str) -> dict[str, Any]:
+        with self._bandit(name) as (transaction, held):
+            latest = round_store.latest(transaction, held)
+            return {"name": name, "actions": held.setup.actions, "latest_round": latest}

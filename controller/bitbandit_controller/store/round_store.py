@@ -1,0 +1,139 @@
+"""Rounds and their rewards on the controller's disk."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from bitbandit_controller.receiver import ServedRound
+from bitbandit_controller.store.registry import Registered
+from bitbandit_controller.store.tables import OUTBOX, bandits, outcomes, rounds
+from bitbandit_protocol.errors import Pruned, Unknown
+from bitbandit_protocol.link.reports import pack_rewards, unpack_rewards
+from bitbandit_protocol.rewards import missing_count
+from bitbandit_serving.storage import blobs
+from bitbandit_serving.storage.database import Transaction, left_joined, matching, updating
+
+_PRUNED_AT_ONCE = 16
+_KEYS = ("handle", "number")
+_JOINED = left_joined(rounds, outcomes, _KEYS)
+_ROUND = (
+    sa.select(
+        *(rounds.c.setup_version, rounds.c.frame, rounds.c.actions),
+        *(outcomes.c.touched_at, outcomes.c.rewards),
+    )
+    .select_from(_JOINED)
+    .where(matching(rounds, *_KEYS))
+)
+_FRAME = sa.select(rounds.c.frame).where(matching(rounds, *_KEYS))
+_LATEST = sa.select(sa.func.max(rounds.c.number)).where(matching(rounds, "handle"))
+_INSERT = rounds.insert()
+_UPDATE_OUTCOME, _INSERT_OUTCOME = updating(outcomes, _KEYS), outcomes.insert()
+_UPDATE_REWARDS = updating(outcomes, _KEYS, "complete", "rewards")
+_DUE = (
+    sa.select(outcomes.c.handle, outcomes.c.number)
+    .where(outcomes.c.notice_at <= sa.bindparam("now"))
+    .limit(256)
+)
+_QUEUED = sa.exists().where(
+    OUTBOX.table.c.handle == rounds.c.handle, OUTBOX.table.c.round == rounds.c.number
+)
+_OLDEST = (
+    sa.select(
+        rounds.c.number,
+        sa.func.coalesce(outcomes.c.touched_at, rounds.c.received_at),
+        outcomes.c.complete,
+        outcomes.c.notice_at.is_not(None) | _QUEUED,
+    )
+    .select_from(_JOINED)
+    .where(matching(rounds, "handle"), rounds.c.number <= sa.bindparam("through"))
+    .order_by(rounds.c.number)
+    .limit(_PRUNED_AT_ONCE)
+)
+_PRUNE = [
+    each.delete().where(matching(each, "handle"), each.c.number <= sa.bindparam("through"))
+    for each in (rounds, outcomes)
+]
+_MARK_PRUNED = updating(bandits, ("handle",), "pruned_through")
+
+
+def latest(transaction: Transaction, held: Registered) -> int | None:
+    number: int | None = transaction.value(_LATEST, handle=held.setup.handle)
+    return number
+
+
+def known_frame(transaction: Transaction, held: Registered, number: int) -> bytes | None:
+    if number <= held.pruned_through:
+        raise Pruned(f"round {number} is older than keep_rounds, and was pruned")
+    frame: bytes | None = transaction.value(_FRAME, handle=held.setup.handle, number=number)
+    return frame
+
+
+def load(transaction: Transaction, held: Registered, number: int) -> tuple[ServedRound, bool]:
+    """The round, and whether it was fetched or rewarded before."""
+    if (row := transaction.row(_ROUND, handle=held.setup.handle, number=number)) is None:
+        if number >= 1:
+            known_frame(transaction, held, number)
+        raise Unknown(f"this controller has no round {number} of {held.setup.name!r}")
+    version, frame, packed_actions, touched_at, packed_rewards = row
+    actions = blobs.unpack(packed_actions)["actions"]
+    rewards = packed_rewards and unpack_rewards(packed_rewards, len(actions))
+    served = ServedRound(number, held.setup_version(version), frame, actions, rewards)
+    return served, touched_at is not None
+
+
+def add(transaction: Transaction, served: ServedRound, now: float) -> None:
+    setup = served.setup
+    transaction.write(
+        _INSERT,
+        handle=setup.handle,
+        number=served.number,
+        setup_version=setup.version,
+        received_at=now,
+        frame=served.frame,
+        actions=blobs.pack({"actions": blobs.narrowed(served.actions, len(setup.actions))}),
+    )
+
+
+def save_outcome(
+    transaction: Transaction, served: ServedRound, now: float, notice_at: float | None = None
+) -> None:
+    row = _rewards_row(served)
+    transaction.put(_UPDATE_OUTCOME, _INSERT_OUTCOME, touched_at=now, notice_at=notice_at, **row)
+
+
+def save_rewards(transaction: Transaction, served: ServedRound) -> None:
+    transaction.write(_UPDATE_REWARDS, **_rewards_row(served))
+
+
+def _rewards_row(served: ServedRound) -> dict[str, Any]:
+    rewards = served.rewards
+    return {
+        "handle": served.setup.handle,
+        "number": served.number,
+        "complete": int(rewards is not None and not missing_count(rewards)),
+        "rewards": None if rewards is None else pack_rewards(rewards),
+    }
+
+
+def due_notices(transaction: Transaction, now: float) -> list[tuple[int, int]]:
+    return [(handle, number) for handle, number in transaction.rows(_DUE, now=now)]
+
+
+def prune(transaction: Transaction, held: Registered, now: float) -> None:
+    """Drop the oldest rounds past `keep_rounds`, up to the first that still waits for anything."""
+    setup = held.setup
+    cutoff = held.receiver.highest_known - setup.keep_rounds
+    if cutoff <= held.pruned_through:
+        return
+    wait_seconds, through = 2 * setup.notice_ms / 1000, 0
+    for number, last_at, complete, unsent in transaction.rows(
+        _OLDEST, handle=setup.handle, through=cutoff
+    ):
+        if unsent or not (complete or last_at + wait_seconds <= now):
+            break
+        through = number
+    if through:
+        for statement in _PRUNE:
+            transaction.write(statement, handle=setup.handle, through=through)
+        transaction.write(_MARK_PRUNED, handle=setup.handle, pruned_through=through)
+        held.pruned_through = through

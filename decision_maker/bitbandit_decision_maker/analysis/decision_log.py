@@ -1,0 +1,115 @@
+"""A round as rows of the decision log: CSV, or Vowpal Wabbit's DSJSON."""
+
+import csv
+import io
+from dataclasses import replace
+
+import numpy as np
+from pydantic_core import to_json
+
+from bitbandit_decision_maker.request.features import features_of_name
+from bitbandit_decision_maker.round.record import Round
+from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_protocol.codes.randomness import SCALE
+from bitbandit_protocol.names import ESCAPED_IN_SPREADSHEETS
+from bitbandit_protocol.payloads.codebook import Codebook
+from bitbandit_protocol.payloads.uniform_play import held_out, uniform_parts
+
+CSV_HEADER = b"round,agent,context,action,reward,propensity,reward_status,holdout\r\n"
+_WITH_PROPENSITIES = ("cluster", "paper-cluster", "marginal")
+
+
+def played_policies(record: Round, scheme: str) -> tuple[Floats, Integers] | None:
+    """The distributions that agents' actions were drawn from, and which was each agent's.
+
+    The encoder picks an agent's cluster without looking at the shared randomness, so given the
+    cluster these are exact. The trellis looks, and `perfect` keeps no record of its posterior.
+    """
+    if scheme not in _WITH_PROPENSITIES:
+        return None
+    setup = record.setup
+    sent = replace(record, setup=replace(setup, uniform_actions=())).decoded()
+    rows: Integers
+    if sent.clusters is None:
+        actions, rows = np.unique(sent.actions, return_inverse=True)
+        table = (actions[:, None] == np.arange(len(setup.actions))).astype(float)
+    else:
+        assert isinstance(sent.state, Codebook)
+        table, rows = sent.state.probabilities.astype(float), sent.clusters
+    if setup.uniform_actions:
+        share = uniform_parts(setup, record.number) / SCALE
+        table *= 1 - share
+        table[:, list(setup.uniform_actions)] += share / len(setup.uniform_actions)
+    return table, rows
+
+
+class RoundRows:
+    def __init__(self, record: Round, action_names: list[str], scheme: str) -> None:
+        self._record, self._policies = record, played_policies(record, scheme)
+        places = {name: place for place, name in enumerate(record.setup.actions)}
+        self._actions = np.array([places.get(name, -1) for name in action_names])[record.actions]
+        given = np.full(record.agents, np.nan) if record.rewards is None else record.rewards
+        missing, default = np.isnan(given), record.applied_default
+        self._rewards = given if default is None else np.where(missing, default, given)
+        status = "default" if default is not None else "ignored" if record.settled else "waiting"
+        self._statuses = np.where(missing, status, "given")
+
+    def csv(self, start: int, stop: int) -> bytes:
+        record, part = self._record, slice(start, stop)
+        actions = self._actions[part]
+        propensities = np.full(len(actions), np.nan)
+        if self._policies:
+            table, rows = self._policies
+            propensities = table[rows[part], actions]
+        contexts, of_agent = np.unique(record.contexts.of_agent[part], return_inverse=True)
+        columns = [
+            [record.number] * len(actions),
+            range(start, start + len(actions)),
+            _as_text([record.contexts.names[place] for place in contexts], of_agent),
+            _as_text(list(record.setup.actions), actions),
+            *(
+                np.where(np.isnan(each), "", each.astype(object)).tolist()
+                for each in (self._rewards[part], propensities)
+            ),
+            self._statuses[part].tolist(),
+            held_out(record.setup, record.number, record.agents)[part].astype(int).tolist(),
+        ]
+        text = io.StringIO()
+        csv.writer(text).writerows(zip(*columns, strict=True))
+        return text.getvalue().encode()
+
+    def dsjson(self, start: int, stop: int) -> bytes:
+        """A row with no reward or no propensity is marked `_skipLearn`, and has no label."""
+        record, lines = self._record, []
+        choices = [{"action": {"name": name}} for name in record.setup.actions]
+        for agent in range(start, min(stop, record.agents)):
+            action, reward = int(self._actions[agent]), float(self._rewards[agent])
+            features = features_of_name(record.contexts.names[record.contexts.of_agent[agent]])
+            order = [action, *range(action), *range(action + 1, len(choices))]
+            line: dict[str, object] = {"_skipLearn": True}
+            chances = None
+            if self._policies:
+                chances = self._policies[0][self._policies[1][agent], order].tolist()
+                if not np.isnan(reward):
+                    line = {
+                        "_label_cost": -reward,
+                        "_label_probability": chances[0],
+                        "_label_Action": action + 1,
+                        "_labelIndex": action,
+                    }
+            line |= {
+                "EventId": f"{record.number}-{agent}",
+                "a": [place + 1 for place in order],
+                # Vowpal Wabbit gives keys that start with "_" meanings of its own.
+                "c": {
+                    "context": {f"f{key}": value for key, value in features.items()},
+                    "_multi": choices,
+                },
+            }
+            lines.append(to_json(line if chances is None else line | {"p": chances}))
+        return b"\n".join(lines) + b"\n"
+
+
+def _as_text(names: list[str], places: Integers) -> list[str]:
+    escaped = [f"'{name}" if ESCAPED_IN_SPREADSHEETS.search(name) else name for name in names]
+    return [escaped[place] for place in places.tolist()]

@@ -1,0 +1,189 @@
+"""The decision maker's REST API: bandits, rounds and rewards."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any
+
+from fastapi import Header, Query, Request, Response
+from pydantic import RootModel
+
+from bitbandit_decision_maker.api import views
+from bitbandit_decision_maker.round.record import Round
+from bitbandit_decision_maker.store.bandit_store import Session
+from bitbandit_decision_maker.store.endpoint import DecisionMaker, Queued
+from bitbandit_protocol.errors import Refusal, Unknown
+from bitbandit_protocol.limits import MAX_CONTEXTS, MAX_NAME_CHARACTERS
+from bitbandit_protocol.rest import media, messages
+from bitbandit_protocol.rest.settings import Settings
+from bitbandit_serving.storage.outbox import Lane
+from bitbandit_serving.web.bodies import REWARDS_BODY, Body, documented, json_reply
+from bitbandit_serving.web.paths import BanditName, RoundNumber
+from bitbandit_serving.web.server import Server
+
+BANDIT_PATH = "/v1/bandits/{name}"
+_NEW_BANDIT = {"name": "ads", "actions": ["red", "green", "blue"], "bits_per_agent": 1}
+_NEW_ROUND = {"contexts": ["mobile", "desktop", "mobile", "tablet"]}
+_KEY = Header(min_length=1, max_length=MAX_NAME_CHARACTERS, pattern=r"^[^\x00]+$")
+_Changes = RootModel[dict[str, Any]]
+
+
+async def shown(
+    server: Server, end: DecisionMaker, name: str, view: Callable[[Session], Any], status: int = 200
+) -> Response:
+    def reply() -> Response:
+        with end.store.open(name) as session:
+            content = view(session)
+        return json_reply(content, status)
+
+    return await server.workers.run(reply)
+
+
+def add_round_routes(server: Server, end: DecisionMaker) -> None:
+    app, run = server.app, server.workers.run
+
+    @app.post(
+        BANDIT_PATH + "/rounds",
+        tags=["rounds"],
+        status_code=201,
+        response_model=messages.RoundReply,
+        responses={202: {"model": messages.RoundReply, "description": "Stored, to be sent later."}},
+        openapi_extra=documented(messages.RoundRequest, _NEW_ROUND, media.ARRAY_TYPE),
+    )
+    async def play_round(
+        name: BanditName,
+        request: Request,
+        idempotency_key: Annotated[str | None, _KEY] = None,
+        controller: str | None = None,
+        with_frame: bool = False,
+    ) -> Response:
+        """Choose an action for each agent, and send them to the controller within the budget.
+
+        A .npy body is an integer array of contexts; its controller goes in the query.
+        """
+        body = await Body.of(request)
+
+        def decide() -> tuple[Round, int | None]:
+            if body.media_type == media.ARRAY_TYPE:
+                contexts, target = body.array("iu", "integers"), controller
+            else:
+                parsed = body.parsed(messages.RoundRequest)
+                contexts, target = parsed.contexts, parsed.controller or controller
+            return end.decide(name, contexts, target, idempotency_key, time.time())
+
+        record, entry_id = await run(decide, ("decide", name), len(body.data))
+        lane, delivered = Lane(record.setup.controller, record.setup.handle), entry_id is None
+        if entry_id is not None:
+            with suppress(Refusal):
+                delivered = await server.courier.deliver(lane, entry_id)
+        return json_reply(
+            views.round_view(record, delivered, end.link_key, with_frame), 201 if delivered else 202
+        )
+
+    @app.get(BANDIT_PATH + "/rounds/{number}", tags=["rounds"], response_model=messages.RoundDetail)
+    async def show_round(name: BanditName, number: RoundNumber) -> Response:
+        """The actions that the decision maker recorded, and the frame field by field."""
+        return await shown(server, end, name, lambda s: views.round_detail(s, number, end.link_key))
+
+    @app.post(
+        BANDIT_PATH + "/rounds/{number}/rewards",
+        tags=["rounds"],
+        response_model=messages.RewardsReply,
+        openapi_extra=REWARDS_BODY,
+    )
+    async def give_rewards(name: BanditName, number: RoundNumber, request: Request) -> Response:
+        """Rewards that do not come by way of the controller."""
+        body = await Body.of(request)
+        await run(
+            lambda: end.reward(name, number, *body.rewards(), time.time()),
+            ("reward", name),
+            len(body.data),
+        )
+        return json_reply({"round": number, "delivered": True})
+
+    @app.post(
+        "/v1/reports",
+        tags=["link"],
+        status_code=204,
+        openapi_extra=documented(None, binary_type=media.BYTES_TYPE),
+    )
+    async def take_report(request: Request) -> None:
+        """One report collected from a controller. A repeat changes nothing."""
+        report = (await Body.of(request)).data
+        await run(lambda: end.receive(report, time.time(), carried=True))
+
+
+def add_bandit_routes(server: Server, end: DecisionMaker) -> None:
+    app, run = server.app, server.workers.run
+    changes_body = documented(Settings, {"bits_per_agent": 2})
+    del changes_body["requestBody"]["content"][media.JSON_TYPE]["schema"]["required"]
+
+    def view(session: Session) -> views.View:
+        return views.bandit_view(session, end.link_key)
+
+    async def announce(queued: Queued) -> None:
+        """Give reachable controllers the news before the reply. The others get it later."""
+        sending = (server.courier.deliver(lane, entry_id) for lane, entry_id in queued.items())
+        await asyncio.gather(*sending, return_exceptions=True)
+
+    @app.post(
+        "/v1/bandits",
+        tags=["bandits"],
+        status_code=201,
+        response_model=messages.BanditReply,
+        openapi_extra=documented(messages.NewBandit, _NEW_BANDIT),
+    )
+    async def create_bandit(request: Request) -> Response:
+        body = await Body.of(request)
+        new = await run(lambda: body.parsed(messages.NewBandit))
+        settings = Settings.model_construct(**new.model_dump(exclude={"name"}))
+        await announce(await run(lambda: end.create(new.name, settings, time.time())))
+        return await shown(server, end, new.name, view, 201)
+
+    @app.get("/v1/bandits", tags=["bandits"], response_model=list[messages.BanditReply])
+    async def list_bandits() -> Response:
+        def everyone() -> Response:
+            listed = []
+            for name in end.store.names():
+                with suppress(Unknown), end.store.open(name) as session:
+                    listed.append(view(session))
+            return json_reply(listed)
+
+        return await run(everyone)
+
+    @app.get(BANDIT_PATH, tags=["bandits"], response_model=messages.BanditReply)
+    async def show_bandit(name: BanditName) -> Response:
+        return await shown(server, end, name, view)
+
+    @app.patch(
+        BANDIT_PATH,
+        tags=["bandits"],
+        response_model=messages.BanditReply,
+        openapi_extra=changes_body,
+    )
+    async def change_bandit(name: BanditName, request: Request) -> Response:
+        """Replace the given settings, keeping what was learned. `actions` is the whole new list."""
+        body = await Body.of(request)
+        await announce(await run(lambda: end.configure(name, body.parsed(_Changes).root)))
+        return await shown(server, end, name, view)
+
+    @app.get(BANDIT_PATH + "/policy", tags=["bandits"], response_model=messages.PolicyPage)
+    async def show_policy(
+        name: BanditName,
+        offset: Annotated[int, Query(ge=0, le=MAX_CONTEXTS)] = 0,
+        limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+        controller: str | None = None,
+    ) -> Response:
+        """What has been learned of each context, in the order that they first had rewards."""
+        target = end.controller_named(controller or end.controllers[0])
+        return await shown(server, end, name, lambda s: views.policy_view(s, target, offset, limit))
+
+    @app.get(BANDIT_PATH + "/wire", tags=["link"])
+    async def show_bandit_wire(name: BanditName) -> Response:
+        """Bytes of frames and reports by layer, beside what raw actions and JSON would cost."""
+        return await shown(server, end, name, views.wire_view)
+
+    @app.delete(BANDIT_PATH, tags=["bandits"], status_code=204)
+    async def delete_bandit(name: BanditName) -> None:
+        await announce(await run(lambda: end.delete(name)))

@@ -1,0 +1,165 @@
+"""The REST calls that take logs in and give them out."""
+
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import sqlalchemy as sa
+from fastapi import Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from bitbandit_decision_maker.analysis import planning
+from bitbandit_decision_maker.analysis.decision_log import CSV_HEADER, RoundRows
+from bitbandit_decision_maker.api.bandits import BANDIT_PATH, shown
+from bitbandit_decision_maker.learning.evidence import Evidence
+from bitbandit_decision_maker.learning.tabular import TabularLearner
+from bitbandit_decision_maker.store import round_store
+from bitbandit_decision_maker.store.bandit_store import Session
+from bitbandit_decision_maker.store.endpoint import DecisionMaker
+from bitbandit_decision_maker.store.tables import imports
+from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.limits import MAX_IMPORT_BYTES, MAX_ROUND
+from bitbandit_protocol.rest.imports import (
+    ImportReply,
+    ImportRequest,
+    ProbabilitiesReply,
+    ProbabilitiesRequest,
+)
+from bitbandit_protocol.rest.settings import Settings
+from bitbandit_serving.storage.database import matching
+from bitbandit_serving.web.bodies import Body, documented, json_reply
+from bitbandit_serving.web.paths import BanditName
+from bitbandit_serving.web.server import Server
+
+_IMPORTED = sa.select(imports.c.row_count).where(matching(imports, "handle", "digest"))
+_INSERT = imports.insert()
+_CELLS_AT_ONCE = 2**18
+_EXAMPLE_IMPORT = {
+    "digest": "0" * 64,
+    "contexts": ["mobile"],
+    "actions": ["red"],
+    "cells": "AAAAAAAAAAAAAAAAAAAkQAAAAAAAACJAAAAAAAAAIkA=",
+}
+_PLANNED_SETTINGS = {"actions", "effort", "reward_model", "barred", "fallback_action", "seed"}
+
+
+def _import(session: Session, request: ImportRequest) -> dict[str, Any]:
+    bandit, place = session.bandit, {"handle": session.handle, "digest": request.digest}
+    if (rows := session.transaction.value(_IMPORTED, **place)) is not None:
+        return {"rows": rows, "counted": False}
+    cells = request.checked_cells(bandit.learner.unbounded)
+    ids = {name: action for action, name in enumerate(bandit.action_names)}
+    if strangers := [name for name in request.actions if name not in ids]:
+        raise Invalid(f"{strangers[0]!r:.80} is not one of the bandit's actions")
+    cells["actions"] = np.array([ids[name] for name in request.actions], np.int32)[cells["actions"]]
+    evidence = Evidence(bandit.rounds, request.contexts, origin=request.origin, **cells)
+    rows = bandit.warm_start(evidence)
+    session.save_evidence(evidence)
+    session.transaction.write(_INSERT, row_count=min(rows, MAX_ROUND), **place)
+    return {"rows": rows, "counted": True}
+
+
+def _what_is_known(session: Session) -> tuple[Evidence, Settings]:
+    bandit = session.bandit
+    if not isinstance(bandit.learner, TabularLearner):
+        raise Invalid("the linear learner keeps no counts by context; plan from its decision log")
+    settings = bandit.settings.model_dump(include=_PLANNED_SETTINGS) | {"bits_per_agent": 1}
+    return bandit.learner.as_evidence(bandit.live, bandit.rounds), Settings.checked(settings)
+
+
+def add_log_routes(server: Server, end: DecisionMaker) -> None:
+    app, run = server.app, server.workers.run
+
+    @app.post(
+        BANDIT_PATH + "/imports",
+        tags=["logs"],
+        response_model=ImportReply,
+        openapi_extra=documented(ImportRequest, _EXAMPLE_IMPORT),
+    )
+    async def import_log(name: BanditName, request: Request) -> Response:
+        """Learn from a log, all or nothing. `bitbandit import` makes this call from a file."""
+        body = await Body.of(request, MAX_IMPORT_BYTES)
+        parsed = await run(lambda: body.parsed(ImportRequest))
+        return await shown(server, end, name, lambda session: _import(session, parsed))
+
+    @app.post(
+        BANDIT_PATH + "/probabilities",
+        tags=["logs"],
+        response_model=ProbabilitiesReply,
+        openapi_extra=documented(ProbabilitiesRequest, {"contexts": ["mobile", "watch"]}),
+    )
+    async def ask_policy(name: BanditName, request: Request) -> Response:
+        """What the learner would play in any contexts, with no budget. It changes nothing."""
+        body = await Body.of(request)
+        names = (await run(lambda: body.parsed(ProbabilitiesRequest))).contexts
+
+        def view(session: Session) -> dict[str, Any]:
+            bandit = session.bandit
+            return {
+                "actions": bandit.settings.actions,
+                "probabilities": bandit.policy(names).tolist(),
+            }
+
+        return await shown(server, end, name, view)
+
+    @app.get(BANDIT_PATH + "/plan", tags=["logs"])
+    async def show_plan(
+        name: BanditName,
+        scheme: Literal["cluster", "trellis"] | None = None,
+        agents: Annotated[int, Query(ge=1, le=100_000)] = 1000,
+    ) -> Response:
+        """What each budget would earn on the evidence so far, for one scheme or both."""
+
+        def plan() -> Response:
+            with end.store.open(name) as session:
+                known = _what_is_known(session)
+            return json_reply(
+                planning.plan(*known, [scheme] if scheme else ["cluster", "trellis"], agents)
+            )
+
+        return await run(plan)
+
+    @app.get(
+        BANDIT_PATH + "/decisions",
+        tags=["logs"],
+        response_class=StreamingResponse,
+        responses={200: {"content": {"text/csv": {}, "application/x-ndjson": {}}}},
+    )
+    async def export_decisions(
+        name: BanditName,
+        format: Literal["csv", "dsjson"] = "csv",
+        from_round: Annotated[int, Query(ge=1, le=MAX_ROUND)] = 1,
+    ) -> Response:
+        """One row for each agent of each kept round, as CSV or Vowpal Wabbit's DSJSON."""
+
+        def extent() -> tuple[int, int]:
+            with end.store.open(name) as session:
+                return session.handle, session.bandit.rounds
+
+        def next_round(after: int) -> tuple[int, int, int, RoundRows] | None:
+            with end.store.open(handle) as session:
+                if (found := round_store.first_after(session, after)) and found[0] <= last:
+                    record, names = round_store.load(session, found[0]), session.bandit.action_names
+                    step = _CELLS_AT_ONCE // (4 if format == "csv" else len(record.setup.actions))
+                    return (
+                        record.number,
+                        record.agents,
+                        step,
+                        RoundRows(record, names, session.scheme(found[1])),
+                    )
+            return None
+
+        async def chunks() -> AsyncIterator[bytes]:
+            number = from_round - 1
+            if format == "csv":
+                yield CSV_HEADER
+            while found := await run(partial(next_round, number)):
+                number, agents, step, rows = found
+                for start in range(0, agents, step):
+                    yield await run(partial(getattr(rows, format), start, start + step))
+
+        handle, last = await run(extent)
+        return StreamingResponse(
+            chunks(), media_type="text/csv" if format == "csv" else "application/x-ndjson"
+        )

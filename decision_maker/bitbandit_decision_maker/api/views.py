@@ -1,0 +1,114 @@
+"""What the API shows of a bandit, a round, a policy and the wire."""
+
+from base64 import b64encode
+from typing import Any
+
+import numpy as np
+
+from bitbandit_decision_maker.analysis.frame_fields import centroid_shares, frame_fields
+from bitbandit_decision_maker.round.channel import DEFAULT_CONTROLLER
+from bitbandit_decision_maker.round.meter import Meter
+from bitbandit_decision_maker.round.record import Round
+from bitbandit_decision_maker.store import round_store
+from bitbandit_decision_maker.store.bandit_store import Session
+from bitbandit_decision_maker.store.tables import OUTBOX
+from bitbandit_protocol.codes.budget import budget_bytes
+from bitbandit_protocol.link.frames import header_bytes
+from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
+from bitbandit_protocol.payloads.codebook import Codebook
+from bitbandit_serving.storage.outbox import Lane
+
+View = dict[str, Any]
+
+
+def bandit_view(session: Session, key: LinkKey) -> View:
+    bandit, frames = session.bandit, None
+    if bandit.settings.delivery == "external":
+        frames = {
+            name: b64encode(key.seal(channel.setup.pack(bandit.rounds), SELF_CONTAINED)).decode()
+            for name, channel in bandit.channels.items()
+        }
+    only = frames and (next(iter(frames.values())) if len(frames) == 1 else None)
+    return {
+        "name": bandit.name,
+        **bandit.settings.model_dump(),
+        "rounds": bandit.rounds,
+        "rewards_counted": bandit.ledger.rewards_counted,
+        "reward_sum": bandit.ledger.reward_sum,
+        "waiting_rounds": round_store.waiting(session),
+        "lift": bandit.ledger.lift.summary(),
+        "setup_frame": frames and frames.get(DEFAULT_CONTROLLER, only),
+        "setup_frames": frames,
+    }
+
+
+def sealed_frame(record: Round, key: LinkKey) -> bytes:
+    return key.seal(record.frame, binding(record.setup, record.number))
+
+
+def round_view(record: Round, delivered: bool, key: LinkKey, with_frame: bool = False) -> View:
+    setup = record.setup
+    carried = None
+    if setup.external or with_frame:
+        carried = sealed_frame(record, key)
+    return {
+        "round": record.number,
+        "agents": record.agents,
+        "controller": setup.controller,
+        "budget_bytes": budget_bytes(record.agents, setup.bits_per_agent),
+        "payload_bytes": len(record.frame) - header_bytes(setup.handle, record.agents),
+        "frame_bytes": len(record.frame) + key.tag_bytes,
+        "delivered": None if setup.external else delivered,
+        "frame": carried and b64encode(carried).decode(),
+    }
+
+
+def round_detail(session: Session, number: int, key: LinkKey) -> View:
+    record, transaction = round_store.load(session, number), session.transaction
+    queued = OUTBOX.last_of_round(
+        transaction, Lane(record.setup.controller, session.handle), number
+    )
+    delivered = queued is None and not OUTBOX.was_refused(transaction, session.handle, number)
+    return round_view(record, delivered, key) | {
+        "actions": np.array(session.bandit.action_names, object).take(record.actions).tolist(),
+        "frame_hex": sealed_frame(record, key).hex(),
+        "fields": frame_fields(record, key.tag_bytes),
+        "codebook_frame_hex": record.codebook_frame and record.codebook_frame.hex(),
+    }
+
+
+def policy_view(session: Session, controller: str, offset: int, limit: int) -> View:
+    bandit = session.bandit
+    learner, live, number = bandit.learner, bandit.live, bandit.rounds + 1
+    known, _ = learner.known_contexts()
+    names = known[offset : offset + limit]
+    pulls, (means, _) = learner.pulls(names, live, number), learner.estimates(names, live, number)
+    probabilities, clusters = bandit.policy(names), bandit.best_clusters(names, controller)
+    centroids = None
+    if clusters is not None:
+        channel = bandit.channels[controller]
+        assert isinstance(channel.state, Codebook)
+        centroids = centroid_shares(channel.state, channel.setup)
+    return {
+        "actions": bandit.settings.actions,
+        "total_contexts": len(known),
+        "offset": offset,
+        "next_offset": offset + limit if offset + limit < len(known) else None,
+        "contexts": [
+            {
+                "context": name,
+                "counts": None if pulls is None else pulls[row].tolist(),
+                "means": means[row].tolist(),
+                "probabilities": probabilities[row].tolist(),
+                "cluster": None if clusters is None else int(clusters[row]),
+            }
+            for row, name in enumerate(names)
+        ],
+        "clusters": centroids,
+    }
+
+
+def wire_view(session: Session) -> View:
+    meters = {name: channel.meter for name, channel in session.bandit.channels.items()}
+    by_controller = {name: meter.summary() for name, meter in meters.items()}
+    return sum(meters.values(), Meter()).summary() | {"controllers": by_controller}

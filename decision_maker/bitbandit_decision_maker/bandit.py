@@ -1,0 +1,209 @@
+"""One bandit at the decision maker: a plain object with no socket, clock or file.
+
+A round goes: `decide` asks the learner for scores and an encoder for a payload, decodes the frame
+just as the controller will, and returns the record. `reward` later teaches the learner from it.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bitbandit_decision_maker.coding.scheme import EncoderInput
+from bitbandit_decision_maker.coding.schemes import ENCODERS
+from bitbandit_decision_maker.learning.evidence import Evidence
+from bitbandit_decision_maker.learning.learners import LEARNERS
+from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.round.barring import Barring
+from bitbandit_decision_maker.round.beliefs import RoundBeliefs
+from bitbandit_decision_maker.round.channel import Channel
+from bitbandit_decision_maker.round.ledger import Ledger
+from bitbandit_decision_maker.round.record import Round
+from bitbandit_decision_maker.round.setups import Identity, check_cap, setup_from
+from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_protocol.codes.budget import budget_bytes
+from bitbandit_protocol.codes.randomness import Purpose
+from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.limits import MAX_ACTIONS_EVER
+from bitbandit_protocol.link.control import Setup, StateFrame
+from bitbandit_protocol.link.frames import Header, Kind
+from bitbandit_protocol.payloads.codebook import Codebook
+from bitbandit_protocol.payloads.decoding import decode, first_state
+from bitbandit_protocol.payloads.raw import PRESET_PAYLOAD, raw_bytes
+from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound
+from bitbandit_protocol.rest.settings import Settings
+
+
+class Bandit:
+    def __init__(
+        self,
+        name: str,
+        handle: int,
+        settings: Settings,
+        action_names: list[str] | None = None,
+        tag_bytes: int = 0,
+    ) -> None:
+        self.name, self.handle, self.tag_bytes = name, handle, tag_bytes
+        self.rounds = 0
+        self.ledger = Ledger()
+        self.channels: dict[str, Channel] = {}
+        self.learner = LEARNERS[settings.learner](settings.reward_model == "gaussian")
+        # An action's place in this list is its permanent id. Retired actions stay.
+        self.action_names = action_names or []
+        self._adopt(settings)
+
+    def _adopt(self, settings: Settings) -> None:
+        self.settings = settings
+        self.action_names = list(dict.fromkeys(self.action_names + settings.actions))
+        ids = {name: action for action, name in enumerate(self.action_names)}
+        self.live = np.array([ids[name] for name in settings.actions], np.int32)
+        self.barring = Barring(settings) if any(settings.barred.values()) else None
+        self._json_bytes = np.array(
+            [len(json.dumps(name, ensure_ascii=False).encode()) + 1 for name in self.action_names]
+        )
+        self.learner.widen(len(self.action_names))
+        self.learner.fading.set_half_life(settings.half_life_rounds, self.rounds)
+
+    def open_channel(self, controller: str, token: int) -> Setup:
+        identity = Identity(self.handle, token, 0, self.rounds + 1, self.name, controller)
+        setup = setup_from(self.settings, identity, self.tag_bytes)
+        self.channels[controller] = Channel(setup, first_state(setup))
+        return setup
+
+    def configure(self, changes: Mapping[str, Any]) -> dict[str, Setup]:
+        """Replace settings, keeping what was learned. Returns the set-ups that must be sent."""
+        settings = self.settings.changed(changes)
+        ever = len({*self.action_names, *settings.actions})
+        if ever > MAX_ACTIONS_EVER:
+            raise Invalid(f"a bandit can have {MAX_ACTIONS_EVER} actions, retired ones included")
+        self.learner.check_room([], ever)
+        # The codebook suits one scheme, and must not outlive a change in what is allowed.
+        afresh = (settings.scheme, settings.barred) != (self.settings.scheme, self.settings.barred)
+        setups = {}
+        for controller, channel in self.channels.items():
+            setup = setup_from(settings, channel.setup, self.tag_bytes)
+            if afresh or setup != channel.setup:
+                version, first_round = setup.version + 1, self.rounds + 1
+                setups[controller] = replace(setup, version=version, first_round=first_round)
+        self._adopt(settings)
+        for controller, setup in setups.items():
+            self.channels[controller].restart(setup)
+        return setups
+
+    def beliefs(
+        self, contexts: Contexts, key: int, recent: list[str] | None = None
+    ) -> RoundBeliefs:
+        return RoundBeliefs(
+            self.learner, self.live, self.barring, self.rounds + 1, key, contexts, recent or []
+        )
+
+    def decide(self, contexts: Contexts, controller: str, now: float) -> Round:
+        channel, number = self.channels[controller], self.rounds + 1
+        setup, agents = channel.setup, len(contexts)
+        check_cap(setup, agents, self.tag_bytes)
+        self.learner.check_room(contexts.names, len(self.action_names))
+
+        state, state_number = channel.citable(number)
+        shared = SharedRound(setup, number, agents, state)
+        beliefs = self.beliefs(contexts, shared.key(Purpose.LEARNER), channel.recent_contexts)
+        safe = self.barring.safe_actions if self.barring else None
+        given = EncoderInput(
+            shared, self.settings, beliefs.scores, beliefs.policy, channel.encoder_memory, safe
+        )
+        encoded = ENCODERS[self.settings.scheme](given)
+
+        codebook_frame = None
+        if encoded.uncharged is not None:
+            shared, state_number = replace(shared, state=encoded.uncharged), number
+            codebook_frame = StateFrame(
+                self.handle, setup.version, number, shared.state.packed
+            ).pack()
+        kind, payload = encoded.kind, encoded.payload
+        decoded = decode(shared, kind, payload)
+        if beliefs.any_barred(decoded.actions):
+            kind, payload = Kind.PRESET, PRESET_PAYLOAD
+            decoded = decode(shared, kind, payload)
+        header = Header.citing(kind, self.handle, agents, number, state_number, setup.version)
+
+        self.rounds = number
+        channel.encoder_memory, channel.recent_contexts = encoded.memory, beliefs.recent
+        if not setup.external:
+            channel.state, channel.state_number = decoded.state, number
+        actions = self.live.take(decoded.actions)
+        frame = header.pack() + payload
+        record = Round(
+            number, setup, shared.state.packed, contexts, actions, frame, now, codebook_frame
+        )
+        self._meter(channel, record, decoded, len(payload))
+        return record
+
+    def _meter(self, channel: Channel, record: Round, decoded: Decoded, payload_bytes: int) -> None:
+        meter, agents = channel.meter, record.agents
+        meter.rounds += 1
+        meter.agents += agents
+        meter.budget_bytes += budget_bytes(agents, record.setup.bits_per_agent)
+        meter.payload_bytes += payload_bytes
+        meter.header_bytes += len(record.frame) - payload_bytes
+        meter.charged_codebook_bits += decoded.codebook_bits
+        meter.uncharged_codebook_bytes += len(record.codebook_frame or b"")
+        meter.codebooks += bool(decoded.codebook_bits or record.codebook_frame)
+        meter.tag_bytes += self.tag_bytes * (2 if record.codebook_frame else 1)
+        meter.raw_bytes += raw_bytes(agents, len(self.live))
+        meter.json_bytes += self.json_bytes(record.actions)
+
+    def json_bytes(self, actions: Integers) -> int:
+        """The size of these actions as a JSON list of names."""
+        return int(self._json_bytes.take(actions).sum()) + 1
+
+    def best_clusters(self, names: list[str], controller: str) -> Integers | None:
+        """The allowed cluster with the best mean for each context, if the scheme has clusters."""
+        channel = self.channels.get(controller)
+        if (
+            not channel
+            or not isinstance(channel.state, Codebook)
+            or self.settings.scheme == "perfect"
+        ):
+            return None
+        table = channel.state.probabilities.T
+        values = self.learner.estimates(names, self.live, self.rounds + 1)[0] @ table
+        if self.barring:
+            values[self.barring.mask(names) @ table > 0] = -np.inf
+        clusters: Integers = values.argmax(axis=1)
+        return clusters
+
+    def reward(self, record: Round, rewards: Floats, now: float) -> Evidence | None:
+        """Take a round's rewards, NaN where there is none. Returns what was learned, if any."""
+        evidence = self.ledger.accept(record, rewards, self.settings, now)
+        channel = self.channels[record.setup.controller]
+        if (
+            record.setup.external
+            and record.setup.version == channel.setup.version
+            and record.number > channel.state_number
+        ):
+            # Word of a round proves that the controller holds the state which it made.
+            channel.state, channel.state_number = record.decoded().state, record.number
+        if evidence:
+            self.learner.learn(evidence)
+        return evidence
+
+    def warm_start(self, evidence: Evidence) -> int:
+        """Learn from rewards that this bandit did not play for. Returns how many there were."""
+        self.learner.check_room(evidence.names, len(self.action_names))
+        self.learner.learn(evidence)
+        rows = round(float(evidence.counts.sum()))
+        self.ledger.rewards_counted += rows
+        self.ledger.reward_sum += float(evidence.sums.sum()) + evidence.origin * rows
+        return rows
+
+    def policy(self, names: list[str]) -> Floats:
+        """Context by live action: what the learner would play with no budget."""
+        barred = self.barring.mask(names) if self.barring else None
+        return self.learner.policy(names, self.live, self.rounds + 1, 0, barred)
+
+    def settle(self, record: Round) -> Evidence:
+        """End a round's wait for its missing rewards."""
+        evidence = self.ledger.settle(record, self.settings)
+        self.learner.learn(evidence)
+        return evidence

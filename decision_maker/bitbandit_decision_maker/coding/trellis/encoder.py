@@ -1,0 +1,66 @@
+"""The `trellis` scheme: the wanted actions exactly if they fit, else the best path that does."""
+
+import numpy as np
+
+from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput
+from bitbandit_decision_maker.coding.trellis.viterbi import best_path
+from bitbandit_protocol.arrays import Integers
+from bitbandit_protocol.codes.bits import BitWriter
+from bitbandit_protocol.codes.randomness import SCALE
+from bitbandit_protocol.link.frames import Kind
+from bitbandit_protocol.payloads.exact import write_exact
+from bitbandit_protocol.payloads.raw import raw_bytes, write_raw
+from bitbandit_protocol.payloads.shared_round import SharedRound
+from bitbandit_protocol.payloads.trellis import Trellis, cited_marginal, trellis_of
+from bitbandit_protocol.payloads.uniform_play import plays_uniformly
+
+# An exact payload is tried when its ideal length is within this factor of the allowance.
+_WORTH_TRYING = 1.1
+
+
+def encode(given: EncoderInput) -> Encoded:
+    shared, scores = given.shared, given.scores(0)
+    if exact := _exact(shared, scores.best_actions(shared.agents)):
+        return exact
+    groups = scores.group_of_agent
+    if shared.setup.uniform_actions:
+        # No bit is spent on an agent whose action the holdout will replace.
+        groups = np.where(
+            plays_uniformly(shared.setup, shared.round, shared.agents), np.int32(-1), groups
+        )
+    trellis = trellis_of(shared)
+    writer = BitWriter(shared.allowance_bytes)
+    labels, firsts = _labels(trellis)
+    writer.write_flags(
+        best_path(scores.draws, groups, labels, firsts, trellis.ends, trellis.window_bits)
+    )
+    return Encoded(Kind.TRELLIS, writer.to_bytes())
+
+
+def _exact(shared: SharedRound, wanted: Integers) -> Encoded | None:
+    """The shorter of the entropy-coded and the fixed-width form, if either fits."""
+    room = min(shared.allowance_bytes, raw_size := raw_bytes(shared.agents, shared.action_count))
+    shares = cited_marginal(shared).frequencies / SCALE
+    ideal_bits = -np.log2(shares) @ np.bincount(wanted, minlength=shared.action_count)
+    if (
+        ideal_bits <= _WORTH_TRYING * 8 * room
+        and len(payload := write_exact(shared, wanted)) <= room
+    ):
+        return Encoded(Kind.EXACT, payload)
+    return Encoded(Kind.RAW, write_raw(shared, wanted)) if raw_size == room else None
+
+
+def _labels(trellis: Trellis) -> tuple[Integers, Integers]:
+    """Every branch's action in one array, and where each agent's windows start in it.
+
+    Agents have one of two numbers of own bits, and each number has its own stretch of the array.
+    """
+    own_bits = trellis.own_bits
+    fewer, uneven = divmod(int(trellis.ends[-1] - trellis.ends[0]), len(own_bits))
+    offsets, states = 1 << trellis.offset_bits, 1 << (trellis.window_bits - fewer)
+    points, pools = trellis.points(np.arange(offsets + states)), []
+    for bits in (fewer, fewer + 1)[: 1 + bool(uneven)]:
+        used = points[: offsets + (states >> (bits - fewer))]
+        pools.append(trellis.labels(used, np.arange(1 << bits)[:, None], bits).T.ravel())
+    firsts = (trellis.offsets << own_bits) + (own_bits - fewer) * len(pools[0])
+    return np.concatenate(pools, dtype=np.uint16, casting="unsafe"), firsts

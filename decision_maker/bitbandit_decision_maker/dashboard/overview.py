@@ -1,0 +1,136 @@
+"""All that the dashboard shows of one bandit, at a cost that does not grow with its history."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from bitbandit_decision_maker.analysis.frame_fields import centroid_shares, frame_fields
+from bitbandit_decision_maker.api import views
+from bitbandit_decision_maker.round.record import Round
+from bitbandit_decision_maker.store import round_store
+from bitbandit_decision_maker.store.bandit_store import Session
+from bitbandit_decision_maker.store.tables import outcomes, rounds
+from bitbandit_protocol.codes.budget import budget_bytes, whole_bytes
+from bitbandit_protocol.codes.randomness import SCALE
+from bitbandit_protocol.errors import Pruned
+from bitbandit_protocol.link.frames import header_bytes
+from bitbandit_protocol.link.tags import LinkKey
+from bitbandit_protocol.payloads.marginal import Marginal
+from bitbandit_protocol.payloads.raw import raw_bytes
+from bitbandit_serving.storage.database import matching
+
+_MOST_POINTS = 96
+# A point's reward is the mean over up to this many rounds.
+_ROUNDS_AVERAGED = 16
+_DECODING_SECONDS = 0.1
+_MOST_REMEMBERED = 4096
+_SHOWN_FRAME_BYTES = 128
+_CLUSTERED_CELLS = 2**19
+_SHOWN_NAMES = 12
+
+_FIRST_KEPT = sa.select(sa.func.min(rounds.c.number)).where(matching(rounds, "handle"))
+_REWARDS = sa.select(
+    sa.func.sum(outcomes.c.reward_sum), sa.func.sum(outcomes.c.reward_count)
+).where(
+    matching(outcomes, "handle"),
+    outcomes.c.number.between(sa.bindparam("first"), sa.bindparam("last")),
+    outcomes.c.due_at.is_(None),
+)
+
+
+def _sizes(session: Session, record: Round) -> dict[str, int]:
+    setup, agents = record.setup, record.agents
+    header, charged = (
+        header_bytes(setup.handle, agents),
+        whole_bytes(record.decoded().codebook_bits),
+    )
+    return {
+        "header": header,
+        "codebook": charged + len(record.codebook_frame or b""),
+        "indices": len(record.frame) - header - charged,
+        "budget": header + budget_bytes(agents, setup.bits_per_agent),
+        "raw": header + raw_bytes(agents, len(setup.actions)),
+        "json": header + session.bandit.json_bytes(record.actions),
+    }
+
+
+def _clusters(session: Session, controller: str) -> dict[str, Any]:
+    bandit = session.bandit
+    channel, live = bandit.channels[controller], bandit.live
+    known, _ = bandit.learner.known_contexts()
+    names = known[: _CLUSTERED_CELLS // len(live)]
+    listed: list[dict[str, Any]] = []
+    if isinstance(channel.state, Marginal):
+        shares = dict(
+            zip(channel.setup.actions, (channel.state.frequencies / SCALE).tolist(), strict=True)
+        )
+        listed.append({"plays": shares, "contexts": names[:_SHOWN_NAMES], "size": len(names)})
+    elif (labels := bandit.best_clusters(names, controller)) is not None:
+        for cluster, shares in enumerate(centroid_shares(channel.state, channel.setup)):
+            members = np.flatnonzero(labels == cluster)
+            shown = [names[member] for member in members[:_SHOWN_NAMES]]
+            listed.append({"plays": shares, "contexts": shown, "size": len(members)})
+    for each in listed:
+        each["action_count"] = len(each["plays"])
+        each["plays"] = sorted(each["plays"].items(), key=lambda pair: -pair[1])[:_SHOWN_NAMES]
+    listed.sort(key=lambda each: -each["size"])
+    return {"known_contexts": len(known), "placed_contexts": len(names), "clusters": listed}
+
+
+class Overviews:
+    def __init__(self, key: LinkKey) -> None:
+        self._key = key
+        self._sizes: dict[tuple[int, int], dict[str, int]] = {}
+
+    def _history(self, session: Session) -> list[dict[str, Any]]:
+        """Every round at first, then every second, fourth and so on, so that points repeat."""
+        transaction, last = session.transaction, session.bandit.rounds
+        first = transaction.value(_FIRST_KEPT, handle=session.handle) or 1
+        stride, deadline = (
+            1 << ((last - first) // _MOST_POINTS).bit_length(),
+            time.monotonic() + _DECODING_SECONDS,
+        )
+        if len(self._sizes) > _MOST_REMEMBERED:
+            self._sizes.clear()
+        points = []
+        for number in sorted(
+            {last, *range(-(-first // stride) * stride, last, stride)} - {0}, reverse=True
+        ):
+            span = {"first": number - min(stride, _ROUNDS_AVERAGED) + 1, "last": number}
+            ((total, count),) = transaction.rows(_REWARDS, handle=session.handle, **span)
+            place = session.handle, number
+            if place not in self._sizes and time.monotonic() < deadline:
+                with suppress(Pruned):
+                    self._sizes[place] = _sizes(session, round_store.load(session, number))
+            reward = total / int(count) if count else None
+            points.append({"round": number, "reward": reward, "bytes": self._sizes.get(place)})
+        return points[::-1]
+
+    def of(self, session: Session) -> dict[str, Any]:
+        bandit, frame = session.bandit, None
+        controller = next(iter(bandit.channels))
+        if bandit.rounds:
+            record = round_store.load(session, bandit.rounds)
+            controller, sealed = record.setup.controller, views.sealed_frame(record, self._key)
+            fields = frame_fields(record, self._key.tag_bytes)
+            frame = {
+                "round": record.number,
+                "agents": record.agents,
+                "bytes": len(sealed),
+                "hex": sealed[:_SHOWN_FRAME_BYTES].hex(),
+                "fields": [
+                    f | {"value": None} if isinstance(f["value"], list) else f for f in fields
+                ],
+            }
+        return {
+            "bandit": views.bandit_view(session, self._key)
+            | {"barred": None, "setup_frame": None, "setup_frames": None},
+            "wire": views.wire_view(session),
+            "history": self._history(session),
+            "controller": controller,
+            "codebook": _clusters(session, controller),
+            "frame": frame,
+        }

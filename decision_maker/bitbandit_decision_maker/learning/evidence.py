@@ -1,0 +1,71 @@
+"""Rewards summed by context and action: the only thing that changes a learner."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_protocol.arrays import Floats, Integers
+
+# From this many rewards on, summing by cell pays even if it saves few entries.
+_MANY = 100_000
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Parallel arrays, one entry for some rewards of one context and action. Cells may repeat.
+
+    `sums` and `squares` are of reward - `origin`, so that a large offset costs no precision.
+    """
+
+    round: int
+    names: list[str]
+    contexts: Integers
+    actions: Integers
+    counts: Floats
+    sums: Floats
+    squares: Floats
+    origin: float
+
+    @classmethod
+    def of(
+        cls,
+        round_number: int,
+        contexts: Contexts,
+        actions: Integers,
+        rewards: Floats,
+        unbounded: bool,
+        replacing: float | None = None,
+    ) -> Self:
+        """From one reward for each agent, NaN for none. They may replace a default that counted."""
+        of_agent, names = contexts.of_agent, contexts.names
+        if np.count_nonzero(missing := np.isnan(rewards)):
+            given = ~missing
+            of_agent, actions, rewards = of_agent[given], actions[given], rewards[given]
+        origin = float(rewards.mean()) if unbounded and len(rewards) else 0.0
+        sums: Floats = rewards - origin if origin else rewards
+        counts: Floats
+        width = int(actions.max(initial=0)) + 1
+        if len(names) * width < len(sums) * (1 if len(sums) < _MANY else 4):
+            cells = of_agent.astype(np.intp) * width + actions
+            used = (pulls := np.bincount(cells)).nonzero()[0]
+            counts, sums, squares = (
+                each[used].astype(float)
+                for each in (pulls, np.bincount(cells, sums), np.bincount(cells, sums * sums))
+            )
+            of_agent, actions = np.divmod(used, width)
+        else:
+            counts, squares = np.ones(len(sums)), sums * sums
+        if replacing is not None:
+            old = replacing - origin
+            counts, sums, squares = 0 * counts, sums - counts * old, squares - counts * old**2
+        of_agent, actions = of_agent.astype(np.int32), actions.astype(np.int32)
+        return cls(round_number, names, of_agent, actions, counts, sums, squares, origin)
+
+    def about(self, origin: float) -> tuple[Floats, Floats]:
+        """`sums` and `squares` of reward - `origin`."""
+        if not (shift := self.origin - origin):
+            return self.sums, self.squares
+        sums = self.sums + self.counts * shift
+        return sums, self.squares + shift * (self.sums + sums)

@@ -1,0 +1,90 @@
+"""What every learner offers."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from bitbandit_decision_maker.learning.evidence import Evidence
+from bitbandit_decision_maker.learning.fading import Fading
+from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.scores import Scores
+from bitbandit_protocol.arrays import Flags, Floats, Integers
+
+# Past this many draws or rows of them in a round, agents of one context share rows.
+_MOST_DRAWS = 2**22
+_MOST_GROUPS = 2**17
+_POLICY_DRAWS = 1024
+
+Snapshot = dict[str, Any]
+
+
+class Learner(ABC):
+    """Actions are permanent ids. `live` lists those on offer, and gives the columns of a result."""
+
+    takes_numbers = False
+
+    def __init__(self, unbounded: bool) -> None:
+        self.unbounded = unbounded
+        self.fading = Fading()
+
+    @abstractmethod
+    def widen(self, action_count: int) -> None:
+        """Make room for ids below `action_count`."""
+
+    @abstractmethod
+    def check_room(self, names: list[str], action_count: int) -> None:
+        """Refuse contexts or actions that would take the learner past its limits."""
+
+    @abstractmethod
+    def learn(self, evidence: Evidence) -> None: ...
+
+    @abstractmethod
+    def scores(self, contexts: Contexts, live: Integers, round_number: int, key: int) -> Scores: ...
+
+    @abstractmethod
+    def estimates(
+        self, names: list[str], live: Integers, round_number: int
+    ) -> tuple[Floats, Floats]:
+        """Posterior means and standard deviations, in the rewards' own units."""
+
+    @abstractmethod
+    def known_contexts(self) -> tuple[list[str], Floats]:
+        """Contexts with evidence, oldest first, and how much each has."""
+
+    @abstractmethod
+    def pulls(self, names: list[str], live: Integers, round_number: int) -> Floats | None:
+        """How many rewards each cell has, if the learner counts by context."""
+
+    @abstractmethod
+    def snapshot(self) -> Snapshot:
+        """Arrays and JSON values from which `restore` rebuilds this learner exactly."""
+
+    @abstractmethod
+    def restore(self, snapshot: Snapshot) -> None: ...
+
+    def policy(
+        self,
+        names: list[str],
+        live: Integers,
+        round_number: int,
+        key: int,
+        barred: Flags | None = None,
+    ) -> Floats:
+        """How often each action has the best draw. Estimated, unless a learner knows better."""
+        shares = np.empty((len(names), len(live)))
+        step = max(1, self.most_groups(live) // _POLICY_DRAWS)
+        for start in range(0, len(names), step):
+            batch = names[start : start + step]
+            of_agent = np.arange(len(batch), dtype=np.int32).repeat(_POLICY_DRAWS)
+            scores = self.scores(Contexts(batch, of_agent), live, round_number, key + start)
+            if barred is not None:
+                scores.bar(barred[start : start + step])
+            cells = of_agent * len(live) + scores.best_actions(len(of_agent))
+            wins = np.bincount(cells, minlength=len(batch) * len(live))
+            shares[start : start + step] = wins.reshape(len(batch), -1) / _POLICY_DRAWS
+        return shares
+
+    @staticmethod
+    def most_groups(live: Integers) -> int:
+        return min(_MOST_GROUPS, _MOST_DRAWS // len(live))

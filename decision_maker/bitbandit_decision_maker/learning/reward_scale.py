@@ -1,0 +1,33 @@
+"""The location and scale of all rewards so far, for learners that must suit any units."""
+
+from dataclasses import dataclass
+
+from bitbandit_decision_maker.learning.evidence import Evidence
+
+
+@dataclass
+class RewardScale:
+    """Sums are about `origin`: the first rewards' mean, or 0 for rewards between 0 and 1."""
+
+    origin: float = 0.0
+    count: float = 0.0
+    sum: float = 0.0
+    squares: float = 0.0
+
+    def add(self, evidence: Evidence) -> None:
+        if not self.count:
+            self.origin = evidence.origin
+        sums, squares = evidence.about(self.origin)
+        self.count += float(evidence.counts.sum())
+        self.sum += float(sums.sum())
+        self.squares += float(squares.sum())
+
+    @property
+    def mean(self) -> float:
+        """About `origin`."""
+        return self.sum / self.count if self.count else 0.0
+
+    @property
+    def deviation(self) -> float:
+        variance = self.squares / self.count - self.mean**2 if self.count else 0.0
+        return float(variance**0.5) if variance > 0 else abs(self.origin) or 1.0

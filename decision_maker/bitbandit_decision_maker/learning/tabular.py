@@ -1,0 +1,152 @@
+"""Counts by context and action: the memory that `thompson` and `pooled` share."""
+
+from dataclasses import asdict
+from itertools import repeat
+from statistics import NormalDist
+
+import numpy as np
+
+from bitbandit_decision_maker.kernels import kernel
+from bitbandit_decision_maker.learning.evidence import Evidence
+from bitbandit_decision_maker.learning.learner import Learner, Snapshot
+from bitbandit_decision_maker.learning.reward_scale import RewardScale
+from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.limits import MAX_CELLS, MAX_CONTEXTS
+
+# A cell's statistics, in the middle axis of the table. Only unbounded rewards need SQUARES.
+PULLS, SUMS, SQUARES = range(3)
+_LEAST_PULLS = 2.0
+# About the most of a context's agents that go to starved actions.
+_STARVED_SHARE = 0.2
+
+
+class TabularLearner(Learner):
+    """Row 0 stays empty, and stands for every context with no evidence yet."""
+
+    def __init__(self, unbounded: bool) -> None:
+        super().__init__(unbounded)
+        self.scale = RewardScale()
+        self.row_of: dict[str, int] = {}
+        self.table = np.zeros((16, 3 if unbounded else 2, 0))
+        # The round to which each row's evidence has been faded. Rows fade only when touched.
+        self.faded_to = np.zeros(len(self.table), np.int64)
+
+    def widen(self, action_count: int) -> None:
+        if (extra := action_count - self.table.shape[2]) > 0:
+            self.table = np.pad(self.table, ((0, 0), (0, 0), (0, extra)))
+
+    def check_room(self, names: list[str], action_count: int) -> None:
+        most = min(MAX_CONTEXTS, MAX_CELLS // action_count)
+        if len(self.row_of) + len(names) <= most:
+            return
+        new = sum(name not in self.row_of for name in names)
+        if len(self.row_of) + new > most and (new or action_count > self.table.shape[2]):
+            raise Invalid(
+                f"a bandit with {action_count} actions holds at most {most} contexts, and this "
+                f'would make {len(self.row_of) + new}; use fewer, or features and learner "linear"'
+            )
+
+    def rows(self, names: list[str]) -> Integers:
+        return np.fromiter(map(self.row_of.get, names, repeat(0)), np.int32, len(names))
+
+    def _rows_made(self, names: list[str]) -> Integers:
+        rows = self.rows(names)
+        if np.count_nonzero(rows) < len(rows):
+            for place in (rows == 0).nonzero()[0].tolist():
+                rows[place] = self.row_of[names[place]] = len(self.row_of) + 1
+            if (short := len(self.row_of) + 1 - len(self.table)) > 0:
+                extra = short + len(self.table) // 2
+                self.table = np.pad(self.table, ((0, extra), (0, 0), (0, 0)))
+                self.faded_to = np.pad(self.faded_to, (0, extra))
+        return rows
+
+    def learn(self, evidence: Evidence) -> None:
+        self.scale.add(evidence)
+        rows = self._rows_made(evidence.names)
+        columns = np.array([evidence.counts, *evidence.about(self.scale.origin)])
+        now = np.maximum(self.faded_to[rows], evidence.round)
+        if self.fading:
+            self._rescale(rows, self.fading.weight(self.faded_to[rows], now))
+            columns *= self.fading.weight(evidence.round, now)[evidence.contexts]
+        self.faded_to[rows] = now
+        self._add(rows.take(evidence.contexts), evidence.actions, columns)
+
+    def _rescale(self, rows: Integers, factors: Floats) -> None:
+        self.table[rows] *= factors[:, None, None]
+
+    def _add(self, rows: Integers, actions: Integers, columns: Floats) -> None:
+        add_cells(self.table, rows, actions, columns)
+
+    def row_weights(self, rows: Integers, round_number: int) -> Floats:
+        """What each row's evidence has faded to since it was last touched."""
+        if not self.fading:
+            return np.ones(len(rows))
+        weights: Floats = self.fading.weight(self.faded_to[rows], round_number)
+        return weights
+
+    def cells(self, names: list[str], live: Integers, round_number: int) -> Floats:
+        """Statistic by context by live action."""
+        rows = self.rows(names)
+        cells: Floats = self.table[rows].take(live, axis=2).transpose(1, 0, 2)
+        return cells * self.row_weights(rows, round_number)[:, None]
+
+    def pulls(self, names: list[str], live: Integers, round_number: int) -> Floats:
+        pulls: Floats = self.cells(names, live, round_number)[PULLS]
+        return pulls
+
+    def known_contexts(self) -> tuple[list[str], Floats]:
+        return list(self.row_of), self.table[1 : len(self.row_of) + 1, PULLS].sum(axis=1)
+
+    def revive_starved(
+        self, names: list[str], live: Integers, round_number: int, means: Floats, spread: Floats
+    ) -> None:
+        """Widen the draws of actions with too few pulls, until they win now and then.
+
+        An unbounded reward may be huge and rare, and no variance seen so far rules that out. So
+        every action gets pulls in proportion to the square root of its context's.
+        """
+        pulls = self.pulls(names, live, round_number)
+        starved = pulls < _LEAST_PULLS * np.sqrt(pulls.mean(axis=1, keepdims=True))
+        gaps = means.max(axis=1, keepdims=True) - means
+        np.maximum(
+            spread,
+            starved * gaps / NormalDist().inv_cdf(1 - _STARVED_SHARE / len(live)),
+            out=spread,
+        )
+
+    def as_evidence(self, live: Integers, round_number: int) -> Evidence:
+        """All that is known of the live actions, which it names by their place in `live`."""
+        cells = self.cells(names := list(self.row_of), live, round_number)
+        contexts, actions = (each.astype(np.int32) for each in np.nonzero(cells[PULLS] > 0))
+        # Bounded rewards keep no squares. Their sums are the most that those could be.
+        counts, sums, squares = (cells[each, contexts, actions] for each in (PULLS, SUMS, -1))
+        return Evidence(0, names, contexts, actions, counts, sums, squares, self.scale.origin)
+
+    def snapshot(self) -> Snapshot:
+        used = len(self.row_of) + 1
+        rows, actions = np.nonzero(self.table[:used].any(axis=1))
+        return {
+            "names": list(self.row_of),
+            "scale": asdict(self.scale),
+            "fading": self.fading.periods,
+            "faded_to": self.faded_to[:used],
+            "rows": rows.astype(np.int32),
+            "actions": actions.astype(np.int32),
+            "cells": self.table[rows, :, actions],
+        }
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._rows_made(snapshot["names"])
+        self.scale = RewardScale(**snapshot["scale"])
+        self.fading.periods = snapshot["fading"]
+        self.faded_to[: len(snapshot["faded_to"])] = snapshot["faded_to"]
+        self.table[:] = 0
+        self.table[snapshot["rows"], :, snapshot["actions"]] = snapshot["cells"]
+
+
+@kernel
+def add_cells(table: Floats, rows: Integers, actions: Integers, columns: Floats) -> None:
+    for entry in range(len(rows)):
+        for statistic in range(table.shape[1]):
+            table[rows[entry], statistic, actions[entry]] += columns[statistic, entry]

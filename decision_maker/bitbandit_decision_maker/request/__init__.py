@@ -1,0 +1,1 @@
+"""What a caller asks of a round, checked and put in arrays."""

@@ -1,0 +1,53 @@
+"""The learner's view of one round, in whichever form an encoder asks for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bitbandit_decision_maker.learning.learner import Learner
+from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.round.barring import Barring
+from bitbandit_decision_maker.scores import Policy, Scores
+from bitbandit_protocol.arrays import Integers
+
+
+@dataclass
+class RoundBeliefs:
+    learner: Learner
+    live: Integers
+    barring: Barring | None
+    round: int
+    key: int
+    contexts: Contexts
+    # The contexts of the latest agents, newest first. `scores` brings it up to date.
+    recent: list[str]
+
+    def scores(self, at_least_agents: int = 0) -> Scores:
+        contexts = self.contexts
+        if len(contexts) < at_least_agents:
+            self.recent = (contexts.agent_names() + self.recent)[:at_least_agents]
+            contexts = Contexts.of_names(self.recent)
+        scores = self.learner.scores(contexts, self.live, self.round, self.key)
+        if self.barring:
+            scores.bar(self.barring.mask(contexts.names))
+        return scores
+
+    def policy(self) -> Policy:
+        """Over every context so far. Only the paper's schemes pay for this."""
+        known, evidence = self.learner.known_contexts()
+        everyone = Contexts.of_names(known + self.contexts.names)
+        of_agent = everyone.of_agent[len(known) :].take(self.contexts.of_agent)
+        counts = np.bincount(of_agent, minlength=len(everyone.names)).astype(float)
+        counts[: len(known)] += evidence
+        return Policy(
+            self.learner.policy(everyone.names, self.live, self.round, self.key),
+            counts / counts.sum(),
+            of_agent,
+            len(known),
+            self.learner.estimates(everyone.names, self.live, self.round)[0],
+        )
+
+    def any_barred(self, actions: Integers) -> bool:
+        if not self.barring:
+            return False
+        return bool(self.barring.mask(self.contexts.names)[self.contexts.of_agent, actions].any())

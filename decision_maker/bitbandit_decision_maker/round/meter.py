@@ -1,0 +1,85 @@
+"""Bytes of frames and reports by layer, for one bandit and one controller."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from bitbandit_protocol.codes.budget import whole_bytes
+
+
+@dataclass
+class Meter:
+    rounds: int = 0
+    agents: int = 0
+    budget_bytes: int = 0
+    payload_bytes: int = 0
+    # The part of the payloads that was codebook changes.
+    charged_codebook_bits: int = 0
+    uncharged_codebook_bytes: int = 0
+    codebooks: int = 0
+    header_bytes: int = 0
+    setup_bytes: int = 0
+    resent_bytes: int = 0
+    tag_bytes: int = 0
+    reports: int = 0
+    report_bytes: int = 0
+    resent_report_bytes: int = 0
+    report_tag_bytes: int = 0
+    # What the same actions would have taken as fixed-width numbers, and as a JSON list of names.
+    raw_bytes: int = 0
+    json_bytes: int = 0
+
+    def __add__(self, other: Self) -> Self:
+        names = (field.name for field in fields(self))
+        return type(self)(*(getattr(self, name) + getattr(other, name) for name in names))
+
+    @property
+    def codebook_bytes(self) -> int:
+        return whole_bytes(self.charged_codebook_bits) + self.uncharged_codebook_bytes
+
+    @property
+    def index_bytes(self) -> int:
+        return self.payload_bytes - whole_bytes(self.charged_codebook_bits)
+
+    @property
+    def overhead_bytes(self) -> int:
+        """What any scheme would have paid on the way to the controller."""
+        return self.header_bytes + self.setup_bytes + self.resent_bytes + self.tag_bytes
+
+    def bits_per_agent(self, size_bytes: int) -> float:
+        return 8 * size_bytes / self.agents if self.agents else 0.0
+
+    def count_report(self, size_bytes: int, tag_bytes: int = 0) -> None:
+        self.reports += 1
+        self.report_bytes += size_bytes
+        self.report_tag_bytes += tag_bytes
+
+    def summary(self) -> dict[str, Any]:
+        out = {
+            "indices": self.index_bytes,
+            "codebook": self.codebook_bytes,
+            "header": self.header_bytes,
+            "setup": self.setup_bytes,
+            "resent": self.resent_bytes,
+            "tags": self.tag_bytes,
+        }
+        back = {
+            "reports": self.report_bytes,
+            "resent": self.resent_report_bytes,
+            "tags": self.report_tag_bytes,
+        }
+
+        def all_in(size_bytes: int) -> dict[str, float]:
+            total = size_bytes + self.overhead_bytes
+            return {"bytes": total, "bits_per_agent": self.bits_per_agent(total)}
+
+        return {
+            "rounds": self.rounds,
+            "agents": self.agents,
+            "budget_bytes": self.budget_bytes,
+            "payload_bytes": self.payload_bytes,
+            "to_controller": out | {"total": sum(out.values())},
+            "from_controller": back | {"total": sum(back.values())},
+            "all_in_bits_per_agent": self.bits_per_agent(sum(out.values())),
+            "as_raw_actions": all_in(self.raw_bytes),
+            "as_json": all_in(self.json_bytes),
+        }

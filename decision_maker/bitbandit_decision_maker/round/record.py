@@ -1,0 +1,62 @@
+"""The record of one round."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_protocol.errors import Pruned, Refusal, Unknown
+from bitbandit_protocol.link.control import Setup
+from bitbandit_protocol.link.frames import Header
+from bitbandit_protocol.payloads.decoding import decode, unpack_state
+from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound
+from bitbandit_protocol.rewards import missing_count
+
+
+@dataclass
+class Round:
+    """`actions` are permanent ids, so the round keeps its meaning when the live list changes.
+
+    Its rewards reach the learner together, once all are in or the wait is over. It is `settled`
+    from then on, and `applied_default` is what its missing rewards counted as.
+    """
+
+    number: int
+    setup: Setup
+    cited_state: bytes
+    contexts: Contexts
+    actions: Integers
+    frame: bytes
+    decided_at: float
+    # The frame of the paper's codebook, if this round sent one.
+    codebook_frame: bytes | None = None
+    rewards: Floats | None = None
+    due_at: float | None = None
+    settled: bool = False
+    applied_default: float | None = None
+
+    @property
+    def agents(self) -> int:
+        return len(self.actions)
+
+    def counted_rewards(self) -> Floats:
+        """Those given, and the defaults applied."""
+        assert self.rewards is not None
+        if not missing_count(self.rewards):
+            return self.rewards
+        if self.applied_default is None:
+            return self.rewards[~np.isnan(self.rewards)]
+        return np.nan_to_num(self.rewards, nan=self.applied_default)
+
+    def decoded(self) -> Decoded:
+        header = Header.read(self.frame)
+        state = unpack_state(self.setup, self.cited_state)
+        shared = SharedRound(self.setup, self.number, self.agents, state)
+        return decode(shared, header.kind, self.frame[header.size_bytes :])
+
+
+def missing_round(number: int, rounds_played: int) -> Refusal:
+    if 1 <= number <= rounds_played:
+        return Pruned(f"round {number} is older than keep_rounds, and was pruned")
+    return Unknown(f"round {number} has not been played")

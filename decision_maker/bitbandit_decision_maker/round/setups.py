@@ -1,0 +1,78 @@
+"""From a bandit's settings to what a controller must know of them."""
+
+import math
+import secrets
+from typing import NamedTuple
+
+from bitbandit_protocol.codes.randomness import SCALE
+from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.link.control import Setup, StateKind
+from bitbandit_protocol.link.frames import header_bytes
+from bitbandit_protocol.rest.settings import Settings
+
+# With no `effort`: 10 bits for rounds of up to 1,024 agents, 9 up to 2,048, and 8 above.
+_DEFAULT_WINDOW_BITS = (20, 8, 10)
+_FAMILIES = {"trellis": StateKind.ACTION_SHARES, "marginal": StateKind.ONE_CENTROID}
+
+
+class Identity(NamedTuple):
+    """The fields of a set-up that settings do not give."""
+
+    handle: int
+    token: int
+    version: int
+    first_round: int
+    name: str
+    controller: str
+
+
+def with_seed(settings: Settings) -> Settings:
+    """An omitted seed is random, and small enough to survive any JSON parser."""
+    if settings.seed is not None:
+        return settings
+    return settings.model_copy(update={"seed": secrets.randbits(48)})
+
+
+def safe_actions(settings: Settings) -> list[int]:
+    """Positions of the actions that no context bars."""
+    barred = {name for names in settings.barred.values() for name in names}
+    return [place for place, name in enumerate(settings.actions) if name not in barred]
+
+
+def check_cap(setup: Setup, agents: int, tag_bytes: int) -> None:
+    if setup.allowance_bytes(agents) < 1:
+        least = header_bytes(setup.handle, agents) + 1 + tag_bytes
+        raise Invalid(
+            f"max_frame_bytes leaves no room for a payload after the header; "
+            f"the smallest that works{f' for {agents} agents' if agents > 1 else ''} is {least}"
+        )
+
+
+def setup_from(settings: Settings, identity: Identity | Setup, tag_bytes: int) -> Setup:
+    assert settings.seed is not None
+    bits = settings.controller_bits.get(identity.controller, settings.bits_per_agent)
+    cap, effort = settings.max_frame_bytes, settings.effort
+    holdout_parts = math.ceil(settings.holdout * SCALE)
+    exploration_parts = math.ceil(settings.exploration * SCALE)
+    fallback = settings.fallback_action if any(settings.barred.values()) else None
+    trellis = settings.scheme == "trellis"
+    window_bits = (0, 2 * effort + 6, 2 * effort + 6) if effort else _DEFAULT_WINDOW_BITS
+    setup = Setup(
+        **{field: getattr(identity, field) for field in Identity._fields},
+        seed=settings.seed,
+        actions=tuple(settings.actions),
+        state_kind=_FAMILIES.get(settings.scheme, StateKind.CODEBOOK),
+        bits_per_agent=float(math.ceil(bits)) if settings.scheme == "paper-cluster" else bits,
+        max_frame_bytes=None if cap is None else cap - tag_bytes,
+        unbounded_rewards=settings.reward_model == "gaussian",
+        external=settings.delivery == "external",
+        keep_rounds=settings.keep_rounds,
+        fallback=None if fallback is None else settings.actions.index(fallback),
+        holdout_parts=holdout_parts,
+        exploration_parts=exploration_parts,
+        uniform_actions=tuple(safe_actions(settings)) if holdout_parts or exploration_parts else (),
+        notice_ms=max(1, round(settings.reward_wait_seconds * 1000 / 2)),
+        window_bits=window_bits if trellis else (0, 0, 0),
+    )
+    check_cap(setup, 1, tag_bytes)
+    return setup

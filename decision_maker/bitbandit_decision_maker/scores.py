@@ -1,0 +1,72 @@
+"""What a learner hands to an encoder."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bitbandit_decision_maker.kernels import kernel
+from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_protocol.arrays import Flags, Floats, Integers
+
+# Far below any score, yet finite, so that sums over a path stay ordered.
+BARRED = np.float32(-1e12)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Posterior draws, in float32, for groups of like agents. Columns are the live actions."""
+
+    draws: Floats
+    group_of_agent: Integers
+    context_of_group: Integers
+    # Context by action: what the draws scatter about, and by how much.
+    centre: Floats
+    spread: Floats
+
+    def bar(self, barred: Flags) -> None:
+        """`barred` is context by action."""
+        self.draws[barred[self.context_of_group]] = BARRED
+
+    def best_actions(self, agents: int) -> Integers:
+        return _best_columns(self.draws).take(self.group_of_agent[:agents])
+
+
+@kernel
+def _best_columns(draws: Floats) -> Integers:
+    """`argmax(axis=1)`, which NumPy is slow at for short rows."""
+    best = np.empty(len(draws), np.int32)
+    for group in range(len(draws)):
+        top, place = draws[group, 0], 0
+        for action in range(1, draws.shape[1]):
+            value = draws[group, action]
+            place, top = action if value > top else place, max(top, value)
+        best[group] = place
+    return best
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Action probabilities for every context so far, with how often each occurs."""
+
+    probabilities: Floats
+    frequencies: Floats
+    context_of_agent: Integers
+    # The first this many rows have evidence, and keep their places in later rounds.
+    known: int
+    means: Floats
+
+
+def draw_groups(contexts: Contexts, most_groups: int) -> tuple[Integers, Integers]:
+    """A draw for each agent or, in a huge round, for each few agents of one context.
+
+    Returns the group of each agent and the context of each group.
+    """
+    agents = len(contexts)
+    if agents <= most_groups:
+        return np.arange(agents, dtype=np.int32), contexts.of_agent
+    sizes = np.maximum(1, contexts.counts * most_groups // agents).astype(np.int32)
+    starts = np.cumsum(sizes, dtype=np.int32) - sizes
+    # A multiplicative hash of the position, since positions may follow a pattern of contexts.
+    lots = np.arange(agents, dtype=np.uint32) * np.uint32(0x9E3779B1) >> np.uint32(1)
+    groups = starts.take(contexts.of_agent) + lots.view(np.int32) % sizes.take(contexts.of_agent)
+    return groups, np.arange(len(sizes), dtype=np.int32).repeat(sizes)

@@ -1,0 +1,1 @@
+"""The decision maker's disk. All of its SQL is here."""

@@ -1,0 +1,254 @@
+"""Bandits on disk, and the cache of them in memory."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import sqlalchemy as sa
+from pydantic_core import from_json, to_json
+
+from bitbandit_decision_maker.bandit import Bandit
+from bitbandit_decision_maker.learning.evidence import Evidence
+from bitbandit_decision_maker.round.channel import Channel
+from bitbandit_decision_maker.round.ledger import Ledger
+from bitbandit_decision_maker.round.lift import Lift
+from bitbandit_decision_maker.round.meter import Meter
+from bitbandit_decision_maker.store import tables
+from bitbandit_decision_maker.store.journal import Journal
+from bitbandit_decision_maker.store.tables import bandits, channels, issued, setups
+from bitbandit_protocol.errors import Conflict, Invalid, Refusal, Unavailable, Unknown
+from bitbandit_protocol.limits import MAX_BANDITS
+from bitbandit_protocol.link.control import Setup, SetupFrame, read_control
+from bitbandit_protocol.payloads.decoding import unpack_state
+from bitbandit_protocol.rest.settings import Settings
+from bitbandit_serving.storage.database import Database, Transaction, matching, updating
+
+_ERASED = -1
+
+_HANDLE = sa.select(bandits.c.handle).where(matching(bandits, "name"))
+_KNOWN_HANDLE = sa.select(bandits.c.handle).where(matching(bandits, "handle"))
+_NAMES = sa.select(bandits.c.name).order_by(bandits.c.name)
+_LOCK = bandits.select().where(matching(bandits, "handle")).with_for_update()
+_INSERT = bandits.insert()
+_ADVANCE = updating(bandits, ("handle",), "version", "settings_version", "progress").where(
+    bandits.c.version == sa.bindparam("version") - 1
+)
+_ISSUED = sa.select(issued.c.handle, issued.c.token).with_for_update()
+_ISSUE = issued.update().values(handle=sa.bindparam("handle"), token=sa.bindparam("token"))
+_SETTINGS = sa.select(tables.settings.c.document).where(
+    matching(tables.settings, "handle", "version")
+)
+_INSERT_SETTINGS, _INSERT_SETUP = tables.settings.insert(), setups.insert()
+_SETUP = sa.select(setups.c.frame).where(matching(setups, "handle", "controller", "version"))
+_CHANNELS = channels.select().where(matching(channels, "handle"))
+_UPDATE_CHANNEL, _INSERT_CHANNEL = updating(channels, ("handle", "controller")), channels.insert()
+_ERASE = [table.delete().where(matching(table, "handle")) for table in tables.BANDIT_TABLES]
+
+
+@dataclass
+class Stored:
+    """A bandit, with what the store knows of it."""
+
+    bandit: Bandit
+    token: int
+    journal: Journal
+    version: int = 0
+    settings_version: int = 0
+    setups: dict[tuple[str, int], Setup] = field(default_factory=dict)
+
+
+@dataclass
+class Session:
+    """One bandit, locked and up to date, inside one transaction."""
+
+    transaction: Transaction
+    stored: Stored
+
+    @property
+    def bandit(self) -> Bandit:
+        return self.stored.bandit
+
+    @property
+    def handle(self) -> int:
+        return self.stored.bandit.handle
+
+    def setup(self, controller: str, version: int) -> Setup:
+        cache = self.stored.setups
+        if (controller, version) not in cache:
+            place = {"handle": self.handle, "controller": controller, "version": version}
+            frame = read_control(self.transaction.value(_SETUP, **place))
+            assert isinstance(frame, SetupFrame)
+            cache[controller, version] = frame.setup
+        return cache[controller, version]
+
+    def scheme(self, settings_version: int) -> str:
+        if settings_version == self.stored.settings_version:
+            return self.bandit.settings.scheme
+        document = self.transaction.value(_SETTINGS, handle=self.handle, version=settings_version)
+        return str(from_json(document)["settings"]["scheme"])
+
+    def save_setup(self, setup: Setup) -> None:
+        place = {"handle": self.handle, "controller": setup.controller, "version": setup.version}
+        self.transaction.write(_INSERT_SETUP, frame=setup.pack(0), **place)
+
+    def save_settings(self) -> None:
+        bandit, stored = self.bandit, self.stored
+        stored.settings_version += 1
+        document = {"settings": bandit.settings, "action_names": bandit.action_names}
+        place = {"handle": self.handle, "version": stored.settings_version}
+        self.transaction.write(_INSERT_SETTINGS, document=to_json(document), **place)
+        # Evidence is replayed under the current settings, so none may be older than they are.
+        stored.journal.snapshot(self.transaction, bandit.learner)
+
+    def save_channel(self, controller: str) -> None:
+        channel = self.bandit.channels[controller]
+        self.transaction.put(
+            _UPDATE_CHANNEL,
+            _INSERT_CHANNEL,
+            handle=self.handle,
+            controller=controller,
+            setup_version=channel.setup.version,
+            state_number=channel.state_number,
+            state=channel.state.packed,
+            encoder_memory=channel.encoder_memory,
+            document=to_json({"meter": vars(channel.meter), "recent": channel.recent_contexts}),
+        )
+
+    def save_evidence(self, evidence: Evidence | None) -> None:
+        if evidence:
+            self.stored.journal.append(self.transaction, self.bandit.learner, evidence)
+
+    def advance(self) -> None:
+        bandit, stored = self.bandit, self.stored
+        stored.version += 1
+        progress = {
+            "token": stored.token,
+            "rounds": bandit.rounds,
+            "ledger": bandit.ledger,
+            "journal": stored.journal,
+        }
+        versions = {"version": stored.version, "settings_version": stored.settings_version}
+        if not self.transaction.write(
+            _ADVANCE, handle=self.handle, progress=to_json(progress), **versions
+        ):
+            raise Unavailable("the bandit changed under this request; send it again")
+
+    def erase(self) -> None:
+        for statement in _ERASE:
+            self.transaction.write(statement, handle=self.handle)
+        tables.OUTBOX.drop(self.transaction, self.handle)
+        self.stored.version = _ERASED
+
+
+class BanditStore:
+    def __init__(self, database: Database, tag_bytes: int) -> None:
+        self._database, self._tag_bytes = database, tag_bytes
+        self._cache: dict[int, Stored] = {}
+        self._locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
+
+    def names(self) -> list[str]:
+        with self._database.transaction() as transaction:
+            return [name for (name,) in transaction.rows(_NAMES)]
+
+    @contextmanager
+    def create(self, name: str, settings: Settings, now: float) -> Iterator[Session]:
+        with self._database.transaction() as transaction:
+            transaction.begin_writing()
+            handle, token = issue(transaction, now)
+            if transaction.rows(_HANDLE, name=name):
+                raise Conflict(f"there is already a bandit named {name!r}")
+            if len(transaction.rows(_NAMES)) >= MAX_BANDITS:
+                raise Invalid(f"there are already {MAX_BANDITS} bandits, which is the limit")
+            row = {"version": 0, "settings_version": 0, "progress": b""}
+            transaction.write(_INSERT, handle=handle, name=name, **row)
+            bandit = Bandit(name, handle, settings, tag_bytes=self._tag_bytes)
+            session = Session(transaction, Stored(bandit, token, Journal(handle)))
+            session.save_settings()
+            yield session
+            session.advance()
+
+    @contextmanager
+    def open(self, which: str | int) -> Iterator[Session]:
+        """A bandit by name or handle. Whatever the caller writes is committed as one change.
+
+        Callers refuse before they change anything. After any other failure the cache is dropped.
+        """
+        handle = self._handle(which)
+        with self._locks[handle]:
+            transaction = None
+            try:
+                with self._database.transaction() as transaction:
+                    session = self._refreshed(transaction, handle)
+                    yield session
+                    if session.stored.version == _ERASED:
+                        del self._cache[handle], self._locks[handle]
+                    elif transaction.writing:
+                        session.advance()
+            except BaseException as error:
+                harmless = isinstance(error, Refusal) and not isinstance(error, Unavailable)
+                if not harmless or (transaction and transaction.writing):
+                    self._cache.pop(handle, None)
+                raise
+
+    @contextmanager
+    def adopt(self, transaction: Transaction, handle: int) -> Iterator[Session]:
+        """A bandit whose rows the caller has just written, in a transaction that is still open."""
+        session = self._refreshed(transaction, handle)
+        del self._cache[handle]
+        yield session
+        session.advance()
+
+    def _handle(self, which: str | int) -> int:
+        if isinstance(which, int) and which in self._cache:
+            return which
+        with self._database.transaction() as transaction:
+            if isinstance(which, int):
+                handle = transaction.value(_KNOWN_HANDLE, handle=which)
+            else:
+                handle = transaction.value(_HANDLE, name=which)
+        if handle is None:
+            kind = "with the handle" if isinstance(which, int) else "named"
+            raise Unknown(f"there is no bandit {kind} {which!r:.80}")
+        return int(handle)
+
+    def _refreshed(self, transaction: Transaction, handle: int) -> Session:
+        if (row := transaction.row(_LOCK, handle=handle)) is None:
+            self._cache.pop(handle, None)
+            raise Unknown("the bandit was deleted")
+        _, name, version, settings_version, progress_json = row
+        stored = self._cache.get(handle)
+        if stored and stored.version == version:
+            return Session(transaction, stored)
+        progress = from_json(progress_json)
+        if not stored or stored.settings_version != settings_version:
+            document = from_json(
+                transaction.value(_SETTINGS, handle=handle, version=settings_version)
+            )
+            settings = Settings.checked(document["settings"])
+            bandit = Bandit(name, handle, settings, document["action_names"], self._tag_bytes)
+            stored = Stored(bandit, progress["token"], Journal(handle))
+        bandit, session = stored.bandit, Session(transaction, stored)
+        stored.journal.replay(transaction, bandit.learner, stored.journal.position)
+        stored.journal = Journal(**progress["journal"])
+        stored.version, stored.settings_version = version, settings_version
+        bandit.rounds = progress["rounds"]
+        bandit.ledger = Ledger(**progress["ledger"] | {"lift": Lift(**progress["ledger"]["lift"])})
+        for _, controller, setup_version, number, state, memory, channel_json in transaction.rows(
+            _CHANNELS, handle=handle
+        ):
+            setup, document = session.setup(controller, setup_version), from_json(channel_json)
+            meter, recent = Meter(**document["meter"]), document["recent"]
+            channel = Channel(setup, unpack_state(setup, state), number, memory, recent, meter)
+            bandit.channels[controller] = channel
+        self._cache[handle] = stored
+        return session
+
+
+def issue(transaction: Transaction, now: float) -> tuple[int, int]:
+    """A new handle, and a token above all earlier ones even if this database is new."""
+    ((handle, token),) = transaction.rows(_ISSUED)
+    handle, token = handle + 1, max(token + 1, int(now * 1e6))
+    transaction.write(_ISSUE, handle=handle, token=token)
+    return handle, token

@@ -1,0 +1,64 @@
+"""A learner on disk: a snapshot, and the evidence since.
+
+A round appends only its own evidence. A new snapshot replaces the journal once that has outgrown
+the last one, so writing costs a constant per round and a restart never replays much.
+"""
+
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from bitbandit_decision_maker.learning.evidence import Evidence
+from bitbandit_decision_maker.learning.learner import Learner
+from bitbandit_decision_maker.store.tables import journal
+from bitbandit_serving.storage import blobs
+from bitbandit_serving.storage.database import Transaction, matching
+
+# Replaying an entry takes about as long as reading this many bytes of one.
+_ENTRY_OVERHEAD_BYTES = 2048
+_SMALLEST_JOURNAL_BYTES = 2**19
+
+_INSERT = journal.insert()
+_CLEAR = journal.delete().where(matching(journal, "handle"))
+_SINCE = (
+    sa.select(journal.c.is_snapshot, journal.c.blob)
+    .where(matching(journal, "handle"), journal.c.position > sa.bindparam("position"))
+    .order_by(journal.c.position)
+)
+
+
+@dataclass
+class Journal:
+    handle: int
+    position: int = 0
+    snapshot_bytes: int = 0
+    evidence_bytes: int = 0
+
+    def append(self, transaction: Transaction, learner: Learner, evidence: Evidence) -> None:
+        """Record evidence that `learner` has just learned."""
+        blob = blobs.pack(vars(evidence))
+        self.evidence_bytes += len(blob) + _ENTRY_OVERHEAD_BYTES
+        if self.evidence_bytes > max(self.snapshot_bytes, _SMALLEST_JOURNAL_BYTES):
+            self.snapshot(transaction, learner)
+        else:
+            self._insert(transaction, blob, is_snapshot=False)
+
+    def snapshot(self, transaction: Transaction, learner: Learner) -> None:
+        blob = blobs.pack(learner.snapshot())
+        self.snapshot_bytes, self.evidence_bytes = len(blob), 0
+        transaction.write(_CLEAR, handle=self.handle)
+        self._insert(transaction, blob, is_snapshot=True)
+
+    def _insert(self, transaction: Transaction, blob: bytes, is_snapshot: bool) -> None:
+        self.position += 1
+        row = {"handle": self.handle, "position": self.position, "blob": blob}
+        transaction.write(_INSERT, is_snapshot=int(is_snapshot), **row)
+
+    def replay(self, transaction: Transaction, learner: Learner, after_position: int) -> None:
+        for is_snapshot, blob in transaction.rows(
+            _SINCE, handle=self.handle, position=after_position
+        ):
+            if is_snapshot:
+                learner.restore(blobs.unpack(blob))
+            else:
+                learner.learn(Evidence(**blobs.unpack(blob)))

@@ -1,1 +1,0 @@
-"""The decision maker as a durable HTTP service."""

@@ -1,0 +1,76 @@
+"""Shared randomness: SplitMix64 in counter mode, keyed by seed, round and purpose.
+
+Integers only, so that both ends draw the same numbers on any machine.
+"""
+
+from enum import IntEnum
+from functools import lru_cache
+
+import numpy as np
+
+from bitbandit_protocol.arrays import Integers
+
+SCALE_BITS = 16
+SCALE = 1 << SCALE_BITS
+
+_MASK = 2**64 - 1
+_STEP = 0x9E3779B97F4A7C15
+_FIRST_FACTOR = 0xBF58476D1CE4E5B9
+_SECOND_FACTOR = 0x94D049BB133111EB
+# NumPy converts a scalar on every use, which on a small round costs as much as the arithmetic.
+_AS_ARRAYS = [np.array(n, np.uint64) for n in (_STEP, 30, _FIRST_FACTOR, 27, _SECOND_FACTOR)]
+
+
+class Purpose(IntEnum):
+    SAMPLE = 0
+    ROTATION = 1
+    TRELLIS_OFFSET = 2
+    TRELLIS_LABEL = 3
+    UNIFORM_AGENT = 4
+    UNIFORM_ACTION = 5
+    # The decision maker's own draws, which the controller never needs.
+    LEARNER = 6
+    ENCODER = 7
+
+
+def word(key: int, counter: int) -> int:
+    """Output number `counter`, from 0, of SplitMix64 seeded with `key`."""
+    value = (key + (counter + 1) * _STEP) & _MASK
+    value = ((value ^ value >> 30) * _FIRST_FACTOR) & _MASK
+    value = ((value ^ value >> 27) * _SECOND_FACTOR) & _MASK
+    return value ^ value >> 31
+
+
+@lru_cache(maxsize=64)
+def round_key(seed: int, round_number: int, purpose: Purpose) -> int:
+    return word(word(seed, round_number), purpose)
+
+
+def draws(key: int, counters: Integers, bits: int = SCALE_BITS) -> Integers:
+    """The top `bits` bits, 31 at most, of `word(key, counter)` for each counter."""
+    step, first_shift, first_factor, second_shift, second_factor = _AS_ARRAYS
+    values = counters.astype(np.uint64)
+    values *= step
+    values += np.uint64((key + _STEP) & _MASK)
+    values ^= values >> first_shift
+    values *= first_factor
+    values ^= values >> second_shift
+    values *= second_factor
+    # The last step of `word` leaves its top 31 bits as they are.
+    values >>= np.uint64(64 - bits)
+    return values.view(np.int64)
+
+
+def strides(key: int, count: int, bits: int) -> Integers:
+    """The top `bits` bits of key + n * STEP for each n below `count`: evenly spread, and cheap."""
+    values = np.arange(count, dtype=np.uint64) * _AS_ARRAYS[0]
+    values += np.uint64(key)
+    values >>= np.uint64(64 - bits)
+    return values.view(np.int64)
+
+
+def cumulative_table(weights: Integers) -> Integers:
+    """Running totals rescaled to end exactly at SCALE. A draw picks the first entry above it."""
+    totals = weights.cumsum(dtype=np.int64)
+    table: Integers = totals * SCALE // totals[-1]
+    return table

@@ -1,0 +1,1 @@
+"""The messages on the link: frames, control frames, reports, and their tags."""

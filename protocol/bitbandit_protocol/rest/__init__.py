@@ -1,0 +1,1 @@
+"""The bodies of the REST API, which callers and services share."""

@@ -1,0 +1,166 @@
+"""A bandit's settings, as the REST API and `LocalBandit` take them."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
+
+from bitbandit_protocol import limits
+from bitbandit_protocol.codes.budget import index_bits
+from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.names import as_name
+
+NAME_SCHEMA = {"anyOf": [{"type": "string"}, {"type": "integer"}]}
+Name = Annotated[str, BeforeValidator(as_name), WithJsonSchema(NAME_SCHEMA, mode="validation")]
+
+
+def _plain_number(value: object) -> object:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False), BeforeValidator(_plain_number)]
+Whole = Annotated[int, Field(strict=True), BeforeValidator(_plain_number)]
+Bits = Annotated[
+    float,
+    Field(strict=True, gt=0, le=limits.MAX_BITS_PER_AGENT),
+    BeforeValidator(_plain_number),
+]
+
+Scheme = Literal["cluster", "trellis", "perfect", "paper-cluster", "marginal"]
+LearnerName = Literal["pooled", "thompson", "linear"]
+Distortion = Literal["reward", "kl", "forward-kl"]
+HIGHEST_EFFORT = 5
+PAPER_SCHEMES = ("paper-cluster", "marginal")
+FIXED_SETTINGS = ("learner", "seed", "reward_model", "delivery")
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    actions: Annotated[list[Name], Field(min_length=1, max_length=limits.MAX_ACTIONS)]
+    """The live actions' names."""
+    bits_per_agent: Bits
+    """The budget: a round of N agents has a payload of at most ceil(N * this / 8) bytes."""
+    scheme: Scheme = "cluster"
+    learner: LearnerName = "pooled"
+    seed: Annotated[Whole, Field(ge=0, le=2**63 - 1)] | None = None
+    """Keys all randomness. Random if omitted."""
+    effort: Annotated[Whole, Field(ge=1, le=HIGHEST_EFFORT)] | None = None
+    """How hard `trellis` searches. Each step costs four times the last. Omit to suit the round."""
+    distortion: Distortion | None = None
+    """What Lloyd's algorithm minimises. Omit for `reward` in `cluster`, `kl` in `paper-cluster`."""
+    codebook_threshold: Annotated[Number, Field(ge=0)] = 0.2
+    """The paper's beta, in nats: its schemes send a new codebook when the policy moves this far."""
+    codebook_bits: Annotated[Whole, Field(ge=1, le=32)] = 8
+    """The paper's lambda: bits for each probability of a centroid in its schemes."""
+    exploration: Annotated[Number, Field(ge=0, le=1e9)] = 0.0
+    """In round t, a share min(1, this / t) of agents plays uniformly: the paper's rho_t."""
+    delivery: Literal["push", "external"] = "push"
+    """With `external`, the caller carries each frame to the controller, and may lose it."""
+    max_frame_bytes: Annotated[Whole, Field(ge=1, le=2**31)] | None = None
+    """A cap on each whole frame and report."""
+    controller_bits: dict[str, Bits] = Field(default_factory=dict)
+    """Budgets for named controllers, in place of `bits_per_agent`."""
+    reward_model: Literal["bernoulli", "gaussian"] = "bernoulli"
+    """`bernoulli` takes rewards from 0 to 1, `gaussian` any number."""
+    reward_wait_seconds: Annotated[Number, Field(ge=0, le=1e9)] = 600.0
+    """How long a round waits for its missing rewards."""
+    default_reward: Number | None = 0.0
+    """What a reward that is still missing then counts as. Null leaves that agent out."""
+    fallback_action: Name | None = None
+    """An action allowed in every context. `barred` needs one."""
+    barred: dict[Name, list[Name]] = Field(default_factory=dict)
+    """For each context, the actions that it must never get."""
+    half_life_rounds: Annotated[Number, Field(ge=1)] | None = None
+    """Evidence loses half its weight in this many rounds. Null never forgets."""
+    holdout: Annotated[Number, Field(ge=0, le=1)] = 0.0
+    """The share of agents that plays uniformly, so that lift can be measured."""
+    keep_rounds: Annotated[Whole, Field(ge=1, le=10**12)] = 100_000
+    """How many of the latest rounds are kept. What was learned from older ones stays."""
+
+    @model_validator(mode="after")
+    def _check_actions(self) -> Self:
+        known = Counter(self.actions)
+        if repeated := [name for name, count in known.items() if count > 1]:
+            raise Invalid(f"actions lists {repeated[0]!r} more than once")
+        if self.fallback_action is not None and self.fallback_action not in known:
+            raise Invalid(f"fallback_action {self.fallback_action!r} is not one of the actions")
+        if len(self.barred) * len(self.actions) > limits.MAX_CELLS:
+            raise Invalid(f"barred contexts times actions is over {limits.MAX_CELLS}")
+        for context, actions in self.barred.items():
+            if unknown := [name for name in actions if name not in known]:
+                raise Invalid(f"barred names {unknown[0]!r}, which is not one of the actions")
+            if self.fallback_action in actions:
+                raise Invalid(f"fallback_action is barred in {context!r}; it must be allowed there")
+        if any(self.barred.values()) and self.fallback_action is None:
+            raise Invalid("barred needs a fallback_action that is allowed in every context")
+        return self
+
+    @model_validator(mode="after")
+    def _check_scheme(self) -> Self:
+        needed = index_bits(len(self.actions))
+        least = min([self.bits_per_agent, *self.controller_bits.values()])
+        if self.scheme == "perfect" and least < needed:
+            raise Invalid(
+                f"the perfect scheme needs {needed} bits per agent for {len(self.actions)} "
+                f"actions, and the budget is {least:g}"
+            )
+        if self.scheme in PAPER_SCHEMES and any(self.barred.values()):
+            raise Invalid(f"{self.scheme} cannot honour barred; use cluster or trellis")
+        if (
+            self.scheme == "cluster"
+            and self.distortion in ("kl", "forward-kl")
+            and any(self.barred.values())
+        ):
+            raise Invalid("cluster honours barred only with the reward distortion")
+        if self.scheme == "paper-cluster" and (self.delivery == "external" or self.max_frame_bytes):
+            raise Invalid(
+                "paper-cluster sends its codebook outside the budget, so it takes neither "
+                "external delivery nor max_frame_bytes"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_rewards(self) -> Self:
+        default, gaussian = self.default_reward or 0, self.reward_model == "gaussian"
+        if abs(default) > limits.MAX_REWARD_MAGNITUDE or not (gaussian or 0 <= default <= 1):
+            raise Invalid(f"default_reward {default:g} is out of range for this reward_model")
+        return self
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise invalid_from(error) from None
+
+    def changed(self, changes: Mapping[str, Any]) -> "Settings":
+        new = Settings.checked(self.model_dump() | dict(changes))
+        for name in FIXED_SETTINGS:
+            if getattr(new, name) != getattr(self, name):
+                raise Invalid(f"{name} cannot change once a bandit exists; make a new bandit")
+        return new
+
+
+def invalid_from(error: ValidationError) -> Invalid:
+    """Name the first few faults by field and position, without echoing a large body."""
+    faults = []
+    for fault in error.errors(include_url=False, include_input=False)[:3]:
+        place = "".join(f"[{p}]" if isinstance(p, int) else f".{p!s:.60}" for p in fault["loc"])
+        cause = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "extra_forbidden":
+            cause = "unknown field"
+        elif fault["type"] == "literal_error" and fault["loc"] == ("scheme",):
+            cause += " (comm has no bitstream, so it runs in simulation only)"
+        faults.append(f"{place.lstrip('.')}: {cause}" if place else cause)
+    return Invalid("; ".join(faults))

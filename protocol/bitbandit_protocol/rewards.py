@@ -1,0 +1,78 @@
+"""A round's rewards as one array, with NaN for an agent who has none yet."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bitbandit_protocol.arrays import Flags, Floats, Integers
+from bitbandit_protocol.errors import Conflict, Invalid
+from bitbandit_protocol.limits import MAX_REWARD_MAGNITUDE
+
+RewardList = Sequence[float | None] | Floats | Integers
+
+
+def reward_array(rewards: RewardList, positions: Sequence[int] | None, agents: int) -> Floats:
+    """Spread a caller's rewards over the round. None means no reward; NaN is refused."""
+    try:
+        values = np.array(rewards, np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise Invalid("rewards must be numbers or null") from None
+    expected = agents if positions is None else len(positions)
+    if values.shape != (expected,):
+        subject = "the round has" if positions is None else "`agents` lists"
+        raise Invalid(f"there are {values.size} rewards, but {subject} {expected} agents")
+    for position in np.isnan(values).nonzero()[0].tolist():
+        if rewards[position] is not None:
+            raise Invalid(
+                f"rewards[{position}] is NaN, which no reward_model takes; use null for no reward"
+            )
+    if positions is None:
+        return values
+    listed = np.asarray(positions)
+    if listed.size and (
+        listed.dtype.kind not in "iu" or listed.min() < 0 or listed.max() >= agents
+    ):
+        raise Invalid(f"`agents` must hold positions from 0 to {agents - 1}")
+    listed = listed.astype(np.int64)
+    if len(repeated := (np.bincount(listed) > 1).nonzero()[0]):
+        raise Invalid(f"`agents` lists position {repeated[0]} more than once")
+    spread = np.full(agents, np.nan)
+    spread[listed] = values
+    return spread
+
+
+def check_range(rewards: Floats, unbounded: bool) -> None:
+    least, most = (-MAX_REWARD_MAGNITUDE, MAX_REWARD_MAGNITUDE) if unbounded else (0, 1)
+    outside = (rewards < least) | (rewards > most)
+    if np.count_nonzero(outside):
+        agent = outside.argmax()
+        hint = "" if unbounded else '; for other rewards use reward_model "gaussian"'
+        raise Invalid(
+            f"the reward at position {agent} is {rewards[agent]:g}, "
+            f"outside {least:g} to {most:g}{hint}"
+        )
+
+
+def missing_count(rewards: Floats) -> int:
+    return int(np.count_nonzero(np.isnan(rewards)))
+
+
+def conflicts(known: Floats, offered: Floats) -> Flags:
+    flags: Flags = np.abs(known - offered) > 0
+    return flags
+
+
+def new_rewards(known: Floats | None, offered: Floats) -> Floats:
+    """Those of `offered` that are not known yet. A repeat is dropped; a change is refused."""
+    if known is None:
+        return offered
+    if (changed := conflicts(known, offered)).any():
+        agent = changed.argmax()
+        raise Conflict(
+            f"agent {agent} already has the reward {known[agent]:g}, not {offered[agent]:g}"
+        )
+    return np.where(np.isnan(known), offered, np.nan)
+
+
+def merged(known: Floats | None, new: Floats) -> Floats:
+    return new if known is None else np.fmax(known, new)

@@ -1,0 +1,1 @@
+"""Carrying queued messages to the other end, and counting their bytes."""

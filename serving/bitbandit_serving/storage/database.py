@@ -1,0 +1,255 @@
+"""Opening a service's database, and transactions on it."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from filelock import FileLock, Timeout
+
+from bitbandit_protocol.errors import Invalid, Unavailable
+
+Row = tuple[Any, ...]
+_STAMP = sa.Table(
+    "schema_stamp",
+    sa.MetaData(),
+    sa.Column("service", sa.Text, primary_key=True),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("syncs", sa.BigInteger, nullable=False, default=0),
+)
+_TOUCH = _STAMP.update().values(syncs=_STAMP.c.syncs + 1)
+_SCHEMA_LOCK = sa.select(sa.func.pg_advisory_xact_lock(0xB17BA2D17))
+
+
+def column(name: str, kind: Any = sa.BigInteger, **options: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, **{"nullable": False, **options})
+
+
+def key(name: str, kind: Any = sa.BigInteger) -> sa.Column[Any]:
+    return column(name, kind, primary_key=True, autoincrement=False)
+
+
+def matching(table: sa.Table, *names: str) -> sa.ColumnElement[bool]:
+    """`column = :column` for each name."""
+    return sa.and_(*(table.c[name] == sa.bindparam(name) for name in names))
+
+
+def left_joined(left: sa.Table, right: sa.Table, keys: tuple[str, ...]) -> sa.Join:
+    """Each row of `left`, with the row of `right` that has the same keys if there is one."""
+    return left.outerjoin(right, sa.and_(*(right.c[name] == left.c[name] for name in keys)))
+
+
+def updating(table: sa.Table, keys: tuple[str, ...], *names: str) -> sa.Update:
+    """Set the named columns, or all but the keys, from parameters of the same names."""
+    names = names or tuple(name for name in table.c.keys() if name not in keys)  # noqa: SIM118
+    return table.update().where(matching(table, *keys)).values({n: sa.bindparam(n) for n in names})
+
+
+class Transaction:
+    """Runs Core statements, compiled once, on the driver's own cursor.
+
+    Going through `Connection.execute` would cost more than SQLite takes to do the work.
+    """
+
+    def __init__(self, database: "Database", cursor: Any, durable: bool) -> None:
+        self._database, self._cursor, self._durable = database, cursor, durable
+        self.writing = False
+
+    def _execute(self, statement: sa.ClauseElement, parameters: dict[str, Any]) -> Any:
+        text, defaults = self._database.compiled(statement)
+        return self._cursor.execute(text, defaults | parameters)
+
+    def rows(self, statement: sa.ClauseElement, **parameters: Any) -> list[Row]:
+        return list(self._execute(statement, parameters).fetchall())
+
+    def row(self, statement: sa.ClauseElement, **parameters: Any) -> Row | None:
+        rows = self.rows(statement, **parameters)
+        return rows[0] if rows else None
+
+    def value(self, statement: sa.ClauseElement, **parameters: Any) -> Any:
+        row = self.row(statement, **parameters)
+        return row and row[0]
+
+    def begin_writing(self) -> None:
+        """SQLite has one writer, so its lock is taken only once the computing is done."""
+        if self.writing:
+            return
+        if self._database.shared:
+            self.writing = True
+            return
+        self._database.write_lock.acquire()
+        self.writing = True
+        self._cursor.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
+        self._cursor.execute("BEGIN IMMEDIATE")
+
+    def write(self, statement: sa.ClauseElement, **parameters: Any) -> int:
+        """Returns the number of rows changed."""
+        self.begin_writing()
+        return int(self._execute(statement, parameters).rowcount)
+
+    def put(self, update: sa.Update, insert: sa.Insert, **parameters: Any) -> None:
+        if not self.write(update, **parameters):
+            self.write(insert, **parameters)
+
+
+class Database:
+    """SQLite in `data_dir`, or PostgreSQL at `url`, which several processes may share."""
+
+    def __init__(
+        self,
+        service: str,
+        tables: sa.MetaData,
+        version: int,
+        data_dir: Path,
+        url: str | None = None,
+    ) -> None:
+        self.write_lock = threading.Lock()
+        self._compiled: dict[sa.ClauseElement, tuple[str, dict[str, Any]]] = {}
+        self._idle: list[Any] = []
+        self._owner: FileLock | None = None
+        address = _address(url) if url else sqlite_address(data_dir, service)
+        self.shared = address.get_backend_name() == "postgresql"
+        if self.shared:
+            self.engine = _open_postgresql(address)
+        else:
+            self.engine = self._open_sqlite(address)
+        try:
+            self._prepare(service, tables, version)
+        except BaseException:
+            self.close()
+            raise
+
+    def _open_sqlite(self, address: sa.URL) -> sa.Engine:
+        path = Path(address.database or "")
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._owner = FileLock(path.with_suffix(".lock"), thread_local=False)
+        try:
+            self._owner.acquire(timeout=0)
+        except Timeout:
+            raise Invalid(
+                f"another process is serving from {path.parent}; "
+                "replicas need PostgreSQL (--database-url)"
+            ) from None
+        return sa.create_engine(
+            address,
+            paramstyle="named",
+            poolclass=sa.NullPool,
+            connect_args={"isolation_level": None, "timeout": 30, "check_same_thread": False},
+        )
+
+    def _prepare(self, service: str, tables: sa.MetaData, version: int) -> None:
+        try:
+            with self.engine.begin() as connection:
+                connection.execute(_SCHEMA_LOCK if self.shared else sa.text("BEGIN IMMEDIATE"))
+                if not sa.inspect(connection).has_table(_STAMP.name):
+                    _STAMP.create(connection)
+                    tables.create_all(connection, checkfirst=False)
+                    connection.execute(_STAMP.insert().values(service=service, version=version))
+                check_stamp(connection.execute(_STAMP.select()).one(), service, version)
+        except sa.exc.DBAPIError as error:
+            raise Unavailable(f"the database cannot be opened: {error.orig}") from None
+        if not self.shared:
+            with closing(self.engine.raw_connection()) as raw:
+                raw.cursor().execute("PRAGMA journal_mode = WAL")
+
+    def compiled(self, statement: sa.ClauseElement) -> tuple[str, dict[str, Any]]:
+        if (entry := self._compiled.get(statement)) is None:
+            compiled = statement.compile(dialect=self.engine.dialect)
+            entry = self._compiled[statement] = str(compiled), dict(compiled.params or {})
+        return entry
+
+    @contextmanager
+    def transaction(self, durable: bool = True) -> Iterator[Transaction]:
+        """Any commit survives a crash of the process. A `durable` one survives a power cut too."""
+        connection = transaction = None
+        try:
+            connection = self._take_connection()
+            transaction = Transaction(self, connection.cursor(), durable)
+            try:
+                yield transaction
+                self.commit(connection)
+            except BaseException:
+                connection.rollback()
+                raise
+        except self.engine.dialect.loaded_dbapi.OperationalError as error:
+            if connection is not None:
+                connection.close()
+                connection = None
+            if self.shared:
+                # A restart of the server breaks the rest too, and each would fail one request.
+                self._close_idle()
+            raise Unavailable(f"the database is not available: {error}") from error
+        finally:
+            if transaction and transaction.writing and not self.shared:
+                self.write_lock.release()
+            if connection is not None:
+                self._idle.append(connection)
+
+    def _take_connection(self) -> Any:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            pooled = self.engine.raw_connection()
+            connection = pooled.driver_connection
+            pooled.detach()
+            return connection
+
+    def sync(self) -> None:
+        """Force every commit so far to disk."""
+        with self.transaction() as transaction:
+            transaction.write(_TOUCH)
+
+    def commit(self, connection: Any) -> None:
+        connection.commit()
+
+    def _close_idle(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    def close(self) -> None:
+        self._close_idle()
+        self.engine.dispose()
+        if self._owner:
+            self._owner.release()
+
+
+def check_stamp(stamp: Any, service: str, version: int) -> None:
+    found_service, found_version = stamp[:2]
+    if found_service != service:
+        raise Invalid(f"this database belongs to a {found_service}, not a {service}")
+    if found_version > version:
+        raise Invalid(
+            f"the database has schema {found_version}, and this release reads up to {version}; "
+            "upgrade bitbandit"
+        )
+
+
+def sqlite_address(data_dir: Path, service: str) -> sa.URL:
+    return sa.URL.create("sqlite", database=str(data_dir / f"{service}.sqlite"))
+
+
+def _open_postgresql(address: sa.URL) -> sa.Engine:
+    try:
+        return sa.create_engine(address, poolclass=sa.NullPool)
+    except ImportError:
+        raise Invalid(
+            'PostgreSQL needs the psycopg driver: pip install ".[postgres]" in the source folder'
+        ) from None
+
+
+def _address(url: str) -> sa.URL:
+    try:
+        address = sa.make_url(url)
+    except (sa.exc.ArgumentError, ValueError):
+        raise Invalid("--database-url must look like postgresql://user@host/database") from None
+    if "@" in (address.host or ""):
+        # The rest of the password would be taken for the host, and shown in the driver's error.
+        raise Invalid("in --database-url, write a password's @ as %40")
+    if address.get_backend_name() in ("postgres", "postgresql"):
+        return address.set(drivername="postgresql+psycopg")
+    if address.get_backend_name() == "sqlite" and address.database not in (None, "", ":memory:"):
+        return address
+    raise Invalid("--database-url takes a PostgreSQL URL or an SQLite file")

@@ -1,0 +1,101 @@
+"""Request and reply bodies: JSON, or NumPy's .npy format for large arrays.
+
+Routes read their own bodies, so that a large one is parsed off the event loop.
+"""
+
+import io
+from dataclasses import dataclass
+from tokenize import TokenError
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from bitbandit_protocol.errors import Invalid, TooLarge
+from bitbandit_protocol.limits import MAX_AGENTS, MAX_BODY_BYTES
+from bitbandit_protocol.rest.media import ARRAY_TYPE, JSON_TYPE
+from bitbandit_protocol.rest.messages import RewardsRequest
+from bitbandit_protocol.rest.settings import invalid_from
+from bitbandit_protocol.rewards import RewardList
+
+Model = TypeVar("Model", bound=BaseModel)
+_BINARY_SCHEMA = {"schema": {"type": "string", "format": "binary"}}
+# Each value costs far more memory once parsed than its few bytes of JSON.
+_MOST_JSON_VALUES = 3 * MAX_AGENTS
+
+
+@dataclass(frozen=True)
+class Body:
+    media_type: str
+    data: bytes
+
+    @classmethod
+    async def of(cls, request: Request, most_bytes: int = MAX_BODY_BYTES) -> "Body":
+        too_large = TooLarge(f"the body is over the limit of {most_bytes} bytes")
+        if int(request.headers.get("content-length", 0)) > most_bytes:
+            raise too_large
+        chunks, size = [], 0
+        try:
+            async for chunk in request.stream():
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > most_bytes:
+                    raise too_large
+        except ClientDisconnect:
+            raise Invalid("the connection closed before the body ended") from None
+        media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        return cls(media_type, b"".join(chunks))
+
+    def parsed(self, model: type[Model]) -> Model:
+        if self.media_type != JSON_TYPE and not self.media_type.endswith("+json"):
+            raise Invalid(f"this call needs the header Content-Type: {JSON_TYPE}")
+        if (
+            len(self.data) > _MOST_JSON_VALUES
+            and sum(map(self.data.count, b",[{")) > _MOST_JSON_VALUES
+        ):
+            raise TooLarge(f"the body holds over {_MOST_JSON_VALUES} values")
+        try:
+            return model.model_validate_json(self.data)
+        except ValidationError as error:
+            raise invalid_from(error) from None
+
+    def array(self, kinds: str, subject: str) -> Any:
+        """A view of the body, so that a header claiming a huge shape allocates nothing."""
+        stream = io.BytesIO(self.data)
+        try:
+            if np.lib.format.read_magic(stream) != (1, 0):
+                raise ValueError("only version 1.0 is read")
+            shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+            array = np.frombuffer(self.data, dtype, offset=stream.tell()).reshape(shape)
+        except (ValueError, TypeError, SyntaxError, TokenError, OverflowError) as error:
+            raise Invalid(f"the body is not a .npy array: {error}") from None
+        if array.ndim != 1 or dtype.kind not in kinds or len(array) > MAX_AGENTS:
+            raise Invalid(f"the array must be flat, with up to {MAX_AGENTS} {subject}")
+        return array
+
+    def rewards(self) -> tuple[RewardList, list[int] | None]:
+        if self.media_type == ARRAY_TYPE:
+            return self.array("biuf", "numbers"), None
+        request = self.parsed(RewardsRequest)
+        return request.rewards, request.agents
+
+
+def json_reply(content: Any, status: int = 200) -> Response:
+    return Response(to_json(content, inf_nan_mode="null"), status, media_type=JSON_TYPE)
+
+
+def documented(
+    model: type[BaseModel] | None, example: Any = None, binary_type: str | None = None
+) -> dict[str, Any]:
+    """The OpenAPI description of a body that a route reads for itself."""
+    content: dict[str, Any] = {}
+    if model:
+        content[JSON_TYPE] = {"schema": model.model_json_schema(), "example": example}
+    if binary_type:
+        content[binary_type] = _BINARY_SCHEMA
+    return {"requestBody": {"required": True, "content": content}}
+
+
+REWARDS_BODY = documented(RewardsRequest, {"rewards": [1, 0, 0, 1]}, ARRAY_TYPE)
