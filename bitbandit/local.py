@@ -10,8 +10,9 @@ import numpy as np
 from bitbandit.decision import Decision
 from bitbandit_controller.receiver import Receiver, ServedRound
 from bitbandit_decision_maker.bandit import Bandit
+from bitbandit_decision_maker.registry import installed
 from bitbandit_decision_maker.request.contexts import ContextList, Contexts
-from bitbandit_decision_maker.round.channel import DEFAULT_CONTROLLER
+from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER, RoundRequest
 from bitbandit_decision_maker.round.meter import Meter
 from bitbandit_decision_maker.round.record import Round, missing_round
 from bitbandit_decision_maker.round.setups import with_seed
@@ -19,9 +20,9 @@ from bitbandit_protocol.codes.budget import budget_bytes
 from bitbandit_protocol.link.control import Setup, SetupFrame, StateFrame, read_control
 from bitbandit_protocol.link.frames import Header
 from bitbandit_protocol.link.reports import Report
-from bitbandit_protocol.payloads.decoding import unpack_state
 from bitbandit_protocol.payloads.shared_round import State
 from bitbandit_protocol.rest.settings import Settings
+from bitbandit_protocol.retention import FINISHED, UNFINISHED, KeptRound, prunable
 from bitbandit_protocol.rewards import RewardList, reward_array
 
 # Rounds are held in memory, so fewer are kept than a service keeps on disk.
@@ -31,18 +32,19 @@ _KEEP_ROUNDS = 100
 class LocalBandit:
     """Takes a bandit's settings as keywords. `clock` gives seconds, for the wait on late rewards.
 
-    Not safe to share between threads.
+    `scheme` and `learner` may be your own: see `bitbandit.extend`.
+    It is not safe to share between threads.
     """
 
     def __init__(self, *, clock: Callable[[], float] = time.monotonic, **settings: Any) -> None:
-        checked = with_seed(Settings.checked({"keep_rounds": _KEEP_ROUNDS, **settings}))
+        registry, named = installed().adopting(settings)
+        checked = with_seed(Settings.checked({"keep_rounds": _KEEP_ROUNDS, **named}))
         self._clock = clock
-        self.decision_maker = Bandit("local", 0, checked)
+        self.decision_maker = Bandit("local", 0, checked, registry=registry)
         self._controller = Receiver([])
         self._states: dict[int, State] = {}
         self._rounds: dict[int, tuple[Round, ServedRound]] = {}
         self._waiting: list[tuple[float, int]] = []
-        self._oldest_kept = 1
         self._set_up(self.decision_maker.open_channel(DEFAULT_CONTROLLER, token=0))
 
     @property
@@ -71,17 +73,15 @@ class LocalBandit:
     def decide(self, contexts: ContextList) -> Decision:
         """Play a round: one context for each agent, as names, an integer array or objects."""
         bandit, now = self.decision_maker, self._clock()
-        checked = Contexts.checked(contexts, bandit.learner.takes_numbers)
+        request = RoundRequest(Contexts.checked(contexts))
         self._settle_due(now)
-        record = bandit.decide(checked, DEFAULT_CONTROLLER, now)
+        record = bandit.decide(request, now)
         if record.codebook_frame:
             codebook = read_control(record.codebook_frame)
             assert isinstance(codebook, StateFrame)
-            self._states[codebook.number] = unpack_state(record.setup, codebook.packed_state)
+            _, self._states[codebook.number] = self._controller.install(codebook, self._state)
         header = Header.read(record.frame)
-        served, state = self._controller.receive(
-            header, record.frame, lambda _, number: self._states.get(number)
-        )
+        served, state = self._controller.receive(header, record.frame, self._state)
         self._keep(record, served, state)
         # Returning the actions is fetching them, so the wait for rewards starts now.
         record.due_at = now + self.settings.reward_wait_seconds
@@ -111,7 +111,9 @@ class LocalBandit:
 
     def configure(self, **changes: Any) -> None:
         """Replace settings, keeping what was learned."""
-        for setup in self.decision_maker.configure(changes).values():
+        bandit = self.decision_maker
+        bandit.registry, named = bandit.registry.adopting(changes)
+        for setup in bandit.configure(named).values():
             self._set_up(setup)
 
     def _set_up(self, setup: Setup) -> None:
@@ -121,14 +123,20 @@ class LocalBandit:
         assert isinstance(received, SetupFrame)
         self._controller.setups = [received.setup]
 
+    def _state(self, _: Setup, number: int) -> State | None:
+        return self._states.get(number)
+
     def _keep(self, record: Round, served: ServedRound, state: State) -> None:
         self._rounds[record.number], self._states[record.number] = (record, served), state
         cited = self.decision_maker.channels[DEFAULT_CONTROLLER].state_number
-        while self._oldest_kept <= record.number - self.settings.keep_rounds:
-            if not self._rounds[self._oldest_kept][0].settled or self._oldest_kept == cited:
-                break
-            del self._rounds[self._oldest_kept], self._states[self._oldest_kept]
-            self._oldest_kept += 1
+        oldest = (
+            KeptRound(number, FINISHED if kept.settled and number != cited else UNFINISHED)
+            for number, (kept, _) in self._rounds.items()
+        )
+        for number in prunable(
+            oldest, record.number - self.settings.keep_rounds, record.decided_at
+        ):
+            del self._rounds[number], self._states[number]
 
     def _settle_due(self, now: float) -> None:
         while self._waiting:

@@ -7,6 +7,7 @@ import numpy as np
 from bitbandit_controller.receiver import Receiver
 from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_protocol.errors import MissingState
 from bitbandit_protocol.link.frames import Header
 from bitbandit_protocol.link.reports import Report
@@ -30,7 +31,7 @@ def run(world, agents, served_rounds, loss, seed, **settings):
     receiver, states, in_flight = Receiver([bandit.open_channel("default", 1)]), {}, []
     while tally.arrived < served_rounds:
         contexts = world.draw_contexts(random, agents)
-        record = bandit.decide(Contexts.checked(contexts), "default", 0)
+        record = bandit.decide(RoundRequest(Contexts.checked(contexts)), 0)
         tally.largest_bytes = max(tally.largest_bytes, len(record.frame))
         copies = (random.random() >= loss) * (1 + (loss and random.random() < 0.1))
         for _ in range(copies):

@@ -16,9 +16,11 @@ import numpy as np
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from bitbandit.decision import Decision
+from bitbandit_protocol import backoff
 from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.errors import Conflict, Invalid, MissingState, Pruned, Unavailable, Unknown
-from bitbandit_protocol.rest.media import ARRAY_TYPE, BYTES_TYPE, JSON_TYPE, array_bytes, refusal_in
+from bitbandit_protocol.rest.media import ARRAY_TYPE, BYTES_TYPE, JSON_TYPE, array_bytes
+from bitbandit_protocol.rest.problems import refusal_in
 from bitbandit_protocol.rewards import RewardList
 
 Result = TypeVar("Result")
@@ -26,8 +28,6 @@ Result = TypeVar("Result")
 Call = Generator[httpx.Request | float, Any, Result]
 Json = dict[str, Any]
 
-_FIRST_PAUSE_SECONDS = 0.05
-_LONGEST_PAUSE_SECONDS = 2.0
 _PASSING_STATUSES = (502, 503, 504)
 
 
@@ -50,12 +50,6 @@ class Service:
 
     def headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self.key}"} if self.key else {}
-
-    def pauses(self) -> Generator[float, None, None]:
-        pause, waited = _FIRST_PAUSE_SECONDS, 0.0
-        while waited < self.patience_seconds:
-            yield pause
-            pause, waited = min(2 * pause, _LONGEST_PAUSE_SECONDS), waited + pause
 
     def send(
         self,
@@ -80,7 +74,7 @@ class Service:
         query = {name: value for name, value in query.items() if value is not None}
         url = self.address(path)
         request = httpx.Request(method, url, params=query or None, headers=headers, content=content)
-        pauses = self.pauses()
+        pauses = backoff.pauses(self.patience_seconds)
         while True:
             answer = yield request
             if isinstance(answer, httpx.Response):
@@ -157,7 +151,10 @@ class BanditCalls:
         number, frame = reply["round"], b64decode(reply["frame"])
         if reply["delivered"] is None:
             yield from self._carry(self.controller, frame, reply["controller"])
-        path, pauses = f"{self.path}/rounds/{number}", self.controller.pauses()
+        path, pauses = (
+            f"{self.path}/rounds/{number}",
+            backoff.pauses(self.controller.patience_seconds),
+        )
         while reply["delivered"] is False:
             if (pause := next(pauses, None)) is None:
                 raise Unavailable(f"round {number} is stored, but has not reached the controller")

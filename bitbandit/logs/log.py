@@ -10,8 +10,8 @@ import polars as pl
 from bitbandit.files import cells
 from bitbandit.files.tables import Table, read_table
 from bitbandit_decision_maker.learning.evidence import Evidence
-from bitbandit_decision_maker.request.contexts import Contexts
-from bitbandit_decision_maker.request.features import names_of_features
+from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
+from bitbandit_decision_maker.request.features import Features
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.limits import MAX_NAME_CHARACTERS, MAX_REWARD_MAGNITUDE
 
@@ -113,7 +113,8 @@ def _contexts(table: Table, columns: Columns, numeric_features: bool) -> Context
     quantities = [name for name in candidates if numeric_features and _is_quantity(table, name)]
     if len(columns.contexts) == 1 and not quantities:
         # An exported context may be a whole object, which is longer than a name.
-        return Contexts(*_names(table, columns.contexts[0], 2**16))
+        names, of_row = _names(table, columns.contexts[0], 2**16)
+        return Contexts(ContextTable(names), of_row)
     coded = {name: _names(table, name) for name in columns.contexts if name not in quantities}
     frame = pl.DataFrame({name: of_row for name, (_, of_row) in coded.items()})
     if quantities:
@@ -126,7 +127,5 @@ def _contexts(table: Table, columns: Columns, numeric_features: bool) -> Context
         "\0place"
     ]
     named = [pl.Series(name, names).gather(distinct[name]) for name, (names, _) in coded.items()]
-    objects = Contexts.of_names(
-        names_of_features(distinct.with_columns(named).to_dicts(), numeric_features)
-    )
-    return Contexts(objects.names, objects.of_agent.take(places.to_numpy()))
+    objects = Contexts.of_features(Features.of_objects(distinct.with_columns(named).to_dicts()))
+    return Contexts(objects.table, objects.of_agent.take(places.to_numpy()))

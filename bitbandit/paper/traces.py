@@ -8,6 +8,7 @@ from bitbandit.local import LocalBandit
 from bitbandit.simulation.run import Experiment, Step, simulate, summary
 from bitbandit.theory.rate_distortion import information_bits
 from bitbandit_decision_maker.coding.paper.divergence import mean_kl_nats
+from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_protocol.arrays import Floats
 from bitbandit_protocol.payloads.codebook import Codebook
 
@@ -29,7 +30,9 @@ def trace(experiment: Experiment) -> Trace:
 
     def observe(step: Step) -> None:
         player, bandit = step.player, step.player.decision_maker
-        target = bandit.learner.policy(names, bandit.live, bandit.rounds, bandit.rounds)
+        target = bandit.learner.policy(
+            ContextTable(names), bandit.live, bandit.rounds, bandit.rounds
+        )
         drift, sent = mean_kl_nats(last, target, weights), False
         if not isinstance(player, LocalBandit):
             played[step.contexts] = player.agent_policies

@@ -1,6 +1,5 @@
 """Schemes and budgets side by side, over several seeds."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -8,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from bitbandit.simulation.run import Experiment, simulate, summary
+from bitbandit.simulation.ideal import IdealBandit
+from bitbandit.simulation.run import Experiment, own_or_named, simulate, summary
 from bitbandit.theory.rate_distortion import floor_regret
-from bitbandit_protocol.codes.budget import index_bits
+from bitbandit_decision_maker.registry import installed
 
 Row = dict[str, Any]
-OUR_SCHEMES = ("cluster", "trellis")
 
 
 def experiments(
@@ -22,15 +21,13 @@ def experiments(
     """Unless a learner is given, our schemes use ours and the paper's use the paper's."""
     found = []
     for scheme in dict.fromkeys(schemes):
-        rates = budgets
-        if scheme == "perfect":
-            rates = [max(1, index_bits(len(base.environment.actions)))]
-        elif scheme == "paper-cluster":
-            rates = [math.ceil(bits) for bits in budgets]
-        learner = base.settings.get("learner") or (
-            "pooled" if scheme in OUR_SCHEMES else "thompson"
-        )
-        settings = base.settings | {"learner": learner}
+        rates, learner = budgets, "thompson"
+        if scheme != IdealBandit.scheme_name:
+            registry, named = installed().adopting({"scheme": own_or_named(scheme)})
+            chosen = registry.scheme(named["scheme"])
+            rates = [chosen.compared_at(bits, len(base.environment.actions)) for bits in budgets]
+            learner = chosen.usual_learner
+        settings = base.settings | {"learner": base.settings.get("learner") or learner}
         found += [
             replace(base, scheme=scheme, bits=float(bits), seed=base.seed + run, settings=settings)
             for bits in sorted(set(rates))

@@ -8,6 +8,7 @@ from bitbandit.decision import Decision
 from bitbandit.theory.rate_distortion import rate_distortion
 from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.learning.evidence import Evidence
+from bitbandit_decision_maker.registry import installed
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.round.setups import with_seed
 from bitbandit_protocol.arrays import Floats, Integers
@@ -19,11 +20,14 @@ from bitbandit_protocol.rest.settings import Settings
 class IdealBandit:
     """Each agent samples from the policy closest to Thompson's among those with I(S;A) <= R."""
 
+    scheme_name = "comm"
+
     def __init__(self, **settings: Any) -> None:
-        self.settings = with_seed(Settings.checked(settings))
+        registry, named = installed().adopting(settings)
+        self.settings = with_seed(Settings.checked(named))
         if self.settings.barred or self.settings.holdout or self.settings.max_frame_bytes:
             raise Invalid("comm takes no barred, holdout or max_frame_bytes")
-        self.decision_maker = Bandit("ideal", 0, self.settings)
+        self.decision_maker = Bandit("ideal", 0, self.settings, registry=registry)
         self.rates_bits: list[float] = []
         # The latest round's policy for each of its agents.
         self.agent_policies: Floats = np.zeros(0)

@@ -1,5 +1,8 @@
 """One run of one scheme in one environment."""
 
+import os
+import pkgutil
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +14,7 @@ from bitbandit.simulation.environment import Environment
 from bitbandit.simulation.ideal import IdealBandit
 from bitbandit_decision_maker.round.meter import Meter
 from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_protocol.errors import Invalid
 
 
 @dataclass(frozen=True)
@@ -52,15 +56,30 @@ class Outcome:
         return float(self.regrets.sum())
 
 
+def own_or_named(name: str) -> Any:
+    """The object that `module:name` stands for. Any other text is a name in the registry."""
+    if ":" not in name:
+        return name
+    # A script's own folder is on the path, but a console command's working folder is not.
+    if (folder := os.getcwd()) not in sys.path:
+        sys.path.append(folder)
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise Invalid(f"{name} cannot be loaded: {error}") from None
+
+
 def player_for(experiment: Experiment) -> LocalBandit | IdealBandit:
     settings: dict[str, Any] = experiment.settings | {
         "actions": experiment.environment.actions,
         "bits_per_agent": experiment.bits,
         "seed": experiment.seed,
     }
-    if experiment.scheme == "comm":
+    if "learner" in settings:
+        settings["learner"] = own_or_named(str(settings["learner"]))
+    if experiment.scheme == IdealBandit.scheme_name:
         return IdealBandit(**settings)
-    return LocalBandit(scheme=experiment.scheme, **settings)
+    return LocalBandit(scheme=own_or_named(experiment.scheme), **settings)
 
 
 def simulate(experiment: Experiment, observe: Callable[[Step], None] | None = None) -> Outcome:

@@ -62,13 +62,13 @@ def controller_server(options: Options) -> Server:
     async def give_rewards(name: BanditName, number: RoundNumber, request: Request) -> Response:
         """A repeat changes nothing. Another value for the same agent is refused with 409."""
         body = await Body.of(request)
-        lane, entry_id = await run(
+        lane, entry_ids = await run(
             lambda: end.reward(name, number, *body.rewards(), time.time()),
             ("reward", name),
             len(body.data),
         )
         delivered = lane.peer in server.links and (
-            entry_id is None or await server.courier.deliver(lane, entry_id)
+            not entry_ids or await server.courier.deliver(lane, entry_ids[-1], entry_ids[0])
         )
         if not delivered:
             await run(end.database.sync)

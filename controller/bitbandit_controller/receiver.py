@@ -7,12 +7,15 @@ import numpy as np
 
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.errors import Conflict, MissingState
-from bitbandit_protocol.link.control import Setup
+from bitbandit_protocol.link.control import Setup, StateFrame
 from bitbandit_protocol.link.frames import FROM_SETUP, OLDEST_CITABLE_ROUNDS, SETUP_VERSIONS, Header
 from bitbandit_protocol.link.reports import write_reports
-from bitbandit_protocol.payloads.decoding import decode, first_state
+from bitbandit_protocol.payloads.decoding import decode, first_state, unpack_state
 from bitbandit_protocol.payloads.shared_round import SharedRound, State
 from bitbandit_protocol.rewards import check_range, merged, missing_count, new_rewards
+
+# Looks up a state by its set-up and number.
+HeldState = Callable[[Setup, int], State | None]
 
 
 @dataclass
@@ -59,8 +62,18 @@ class Receiver:
                 return setup
         raise MissingState(f"this controller lacks the set-up for round {round_number}")
 
+    def install(self, message: StateFrame, held_state: HeldState) -> tuple[Setup, State]:
+        """Check a whole state that was sent, and return it with its set-up, to be kept."""
+        setup = self.setup_of(message.number)
+        if setup.version != message.setup_version:
+            raise MissingState(f"state {message.number} needs a set-up that is not here")
+        state, known = unpack_state(setup, message.packed_state), held_state(setup, message.number)
+        if known is not None and known.packed != state.packed:
+            raise Conflict(f"state {message.number} is already known, and is different")
+        return setup, state
+
     def receive(
-        self, header: Header, frame: bytes, held_state: Callable[[Setup, int], State | None]
+        self, header: Header, frame: bytes, held_state: HeldState
     ) -> tuple[ServedRound, State]:
         """Decode a frame, given a way to look up states. Also returns the state that it makes."""
         number = self.round_number(header)

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from bitbandit_decision_maker.coding.scheme import EncoderInput
-from bitbandit_decision_maker.coding.schemes import ENCODERS
+from bitbandit_decision_maker.coding.scheme import EncoderInput, Scheme
 from bitbandit_decision_maker.learning.evidence import Evidence
-from bitbandit_decision_maker.learning.learners import LEARNERS
-from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.registry import BUILT_IN, Registry
+from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
+from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.round.barring import Barring
 from bitbandit_decision_maker.round.beliefs import RoundBeliefs
 from bitbandit_decision_maker.round.channel import Channel
@@ -44,18 +44,24 @@ class Bandit:
         settings: Settings,
         action_names: list[str] | None = None,
         tag_bytes: int = 0,
+        registry: Registry = BUILT_IN,
     ) -> None:
         self.name, self.handle, self.tag_bytes = name, handle, tag_bytes
+        self.registry = registry
         self.rounds = 0
         self.ledger = Ledger()
         self.channels: dict[str, Channel] = {}
-        self.learner = LEARNERS[settings.learner](settings.reward_model == "gaussian")
+        self.learner = registry.learner(settings.learner)(settings.reward_model == "gaussian")
         # An action's place in this list is its permanent id. Retired actions stay.
         self.action_names = action_names or []
-        self._adopt(settings)
+        self._adopt(settings, self._checked_scheme(settings))
 
-    def _adopt(self, settings: Settings) -> None:
-        self.settings = settings
+    def _checked_scheme(self, settings: Settings) -> Scheme:
+        (scheme := self.registry.scheme(settings.scheme)).check(settings)
+        return scheme
+
+    def _adopt(self, settings: Settings, scheme: Scheme) -> None:
+        self.settings, self.scheme = settings, scheme
         self.action_names = list(dict.fromkeys(self.action_names + settings.actions))
         ids = {name: action for action, name in enumerate(self.action_names)}
         self.live = np.array([ids[name] for name in settings.actions], np.int32)
@@ -68,26 +74,27 @@ class Bandit:
 
     def open_channel(self, controller: str, token: int) -> Setup:
         identity = Identity(self.handle, token, 0, self.rounds + 1, self.name, controller)
-        setup = setup_from(self.settings, identity, self.tag_bytes)
+        setup = setup_from(self.settings, self.scheme, identity, self.tag_bytes)
         self.channels[controller] = Channel(setup, first_state(setup))
         return setup
 
     def configure(self, changes: Mapping[str, Any]) -> dict[str, Setup]:
         """Replace settings, keeping what was learned. Returns the set-ups that must be sent."""
         settings = self.settings.changed(changes)
+        scheme = self._checked_scheme(settings)
         ever = len({*self.action_names, *settings.actions})
         if ever > MAX_ACTIONS_EVER:
             raise Invalid(f"a bandit can have {MAX_ACTIONS_EVER} actions, retired ones included")
-        self.learner.check_room([], ever)
+        self.learner.check_room(ContextTable([]), ever)
         # The codebook suits one scheme, and must not outlive a change in what is allowed.
         afresh = (settings.scheme, settings.barred) != (self.settings.scheme, self.settings.barred)
         setups = {}
         for controller, channel in self.channels.items():
-            setup = setup_from(settings, channel.setup, self.tag_bytes)
+            setup = setup_from(settings, scheme, channel.setup, self.tag_bytes)
             if afresh or setup != channel.setup:
                 version, first_round = setup.version + 1, self.rounds + 1
                 setups[controller] = replace(setup, version=version, first_round=first_round)
-        self._adopt(settings)
+        self._adopt(settings, scheme)
         for controller, setup in setups.items():
             self.channels[controller].restart(setup)
         return setups
@@ -99,11 +106,23 @@ class Bandit:
             self.learner, self.live, self.barring, self.rounds + 1, key, contexts, recent or []
         )
 
-    def decide(self, contexts: Contexts, controller: str, now: float) -> Round:
-        channel, number = self.channels[controller], self.rounds + 1
+    def _check_contexts(self, table: ContextTable) -> None:
+        if table.quantity_names and not self.learner.takes_numbers:
+            raise Invalid(
+                f"the feature {table.quantity_names[0]!r:.40} is a number, which needs learner "
+                '"linear"; send it as a string to make it a category'
+            )
+        self.learner.check_room(table, len(self.action_names))
+
+    def decide(self, request: RoundRequest, now: float) -> Round:
+        contexts, channel, number = (
+            request.contexts,
+            self.channels[request.controller],
+            self.rounds + 1,
+        )
         setup, agents = channel.setup, len(contexts)
         check_cap(setup, agents, self.tag_bytes)
-        self.learner.check_room(contexts.names, len(self.action_names))
+        self._check_contexts(contexts.table)
 
         state, state_number = channel.citable(number)
         shared = SharedRound(setup, number, agents, state)
@@ -112,7 +131,7 @@ class Bandit:
         given = EncoderInput(
             shared, self.settings, beliefs.scores, beliefs.policy, channel.encoder_memory, safe
         )
-        encoded = ENCODERS[self.settings.scheme](given)
+        encoded = self.scheme.encode(given)
 
         codebook_frame = None
         if encoded.uncharged is not None:
@@ -157,19 +176,15 @@ class Bandit:
         """The size of these actions as a JSON list of names."""
         return int(self._json_bytes.take(actions).sum()) + 1
 
-    def best_clusters(self, names: list[str], controller: str) -> Integers | None:
+    def best_clusters(self, contexts: ContextTable, controller: str) -> Integers | None:
         """The allowed cluster with the best mean for each context, if the scheme has clusters."""
         channel = self.channels.get(controller)
-        if (
-            not channel
-            or not isinstance(channel.state, Codebook)
-            or self.settings.scheme == "perfect"
-        ):
+        if not channel or not isinstance(channel.state, Codebook) or not self.scheme.uses_clusters:
             return None
         table = channel.state.probabilities.T
-        values = self.learner.estimates(names, self.live, self.rounds + 1)[0] @ table
+        values = self.learner.estimates(contexts, self.live, self.rounds + 1)[0] @ table
         if self.barring:
-            values[self.barring.mask(names) @ table > 0] = -np.inf
+            values[self.barring.mask(contexts.names) @ table > 0] = -np.inf
         clusters: Integers = values.argmax(axis=1)
         return clusters
 
@@ -190,17 +205,17 @@ class Bandit:
 
     def warm_start(self, evidence: Evidence) -> int:
         """Learn from rewards that this bandit did not play for. Returns how many there were."""
-        self.learner.check_room(evidence.names, len(self.action_names))
+        self._check_contexts(evidence.table)
         self.learner.learn(evidence)
         rows = round(float(evidence.counts.sum()))
         self.ledger.rewards_counted += rows
         self.ledger.reward_sum += float(evidence.sums.sum()) + evidence.origin * rows
         return rows
 
-    def policy(self, names: list[str]) -> Floats:
+    def policy(self, contexts: ContextTable) -> Floats:
         """Context by live action: what the learner would play with no budget."""
-        barred = self.barring.mask(names) if self.barring else None
-        return self.learner.policy(names, self.live, self.rounds + 1, 0, barred)
+        barred = self.barring.mask(contexts.names) if self.barring else None
+        return self.learner.policy(contexts, self.live, self.rounds + 1, 0, barred)
 
     def settle(self, record: Round) -> Evidence:
         """End a round's wait for its missing rewards."""

@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
+from bitbandit_decision_maker.api.backup import add_backup_routes
 from bitbandit_decision_maker.api.bandits import add_bandit_routes, add_round_routes
 from bitbandit_decision_maker.api.logs import add_log_routes
 from bitbandit_decision_maker.api.metrics import bandit_metrics
 from bitbandit_decision_maker.dashboard.routes import add_dashboard
-from bitbandit_decision_maker.store.backup import add_backup_routes
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_decision_maker.store.socket_totals import SocketTotals
 from bitbandit_decision_maker.warm_up import warm_up

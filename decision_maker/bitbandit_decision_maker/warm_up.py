@@ -5,19 +5,21 @@ from typing import Any
 import numpy as np
 
 from bitbandit_decision_maker.bandit import Bandit
-from bitbandit_decision_maker.coding.schemes import ENCODERS
-from bitbandit_decision_maker.learning.learners import LEARNERS
+from bitbandit_decision_maker.registry import BUILT_IN
 from bitbandit_decision_maker.request.contexts import Contexts
-from bitbandit_decision_maker.round.channel import DEFAULT_CONTROLLER
+from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER, RoundRequest
 from bitbandit_protocol.rest.settings import Settings
 
 
 def warm_up() -> None:
     """Play a few rounds down every path. A test checks that no other input compiles anything."""
     choices: list[dict[str, Any]] = [
-        *({"scheme": scheme, "bits_per_agent": 3} for scheme in ENCODERS),
-        *({"scheme": scheme} for scheme in ENCODERS if scheme != "perfect"),
-        *({"learner": learner} for learner in LEARNERS),
+        *({"scheme": name, "bits_per_agent": 3} for name in BUILT_IN.schemes),
+        *(
+            {"scheme": name, "bits_per_agent": scheme.compared_at(0.7, 8)}
+            for name, scheme in BUILT_IN.schemes.items()
+        ),
+        *({"learner": name} for name in BUILT_IN.learners),
     ]
     contexts = Contexts.checked(np.arange(600) % 7)
     for choice in choices:
@@ -25,6 +27,6 @@ def warm_up() -> None:
         bandit = Bandit("warm-up", 0, Settings.checked(base | choice))
         bandit.open_channel(DEFAULT_CONTROLLER, 0)
         for _ in range(2):
-            record = bandit.decide(contexts, DEFAULT_CONTROLLER, 0)
+            record = bandit.decide(RoundRequest(contexts), 0)
             bandit.reward(record, (record.actions == contexts.of_agent).astype(float), 0)
-        bandit.learner.policy(contexts.names, bandit.live, 1, 0)
+        bandit.learner.policy(contexts.table, bandit.live, 1, 0)

@@ -8,6 +8,7 @@ import numpy as np
 
 from bitbandit import LocalBandit
 from bitbandit_decision_maker.analysis.planning import plan
+from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_decision_maker.warm_up import warm_up
 
 
@@ -39,7 +40,7 @@ for scheme, learner, (actions, agents, bits), extra in itertools.product(
     for _ in range(2):
         decision = bandit.decide(np.arange(agents, dtype=np.uint16) % 3)
         bandit.reward(decision.round, decision.action_indices % 2)
-    bandit.decision_maker.policy(["0"])
+    bandit.decision_maker.policy(ContextTable(["0"]))
 for scheme in schemes[:2]:
     bandit = LocalBandit(
         actions=list(range(300)),

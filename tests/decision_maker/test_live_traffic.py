@@ -8,8 +8,8 @@ from benchmarks.features import DATASETS, labelled_rows, one_pass
 from benchmarks.peers import Ours
 from bitbandit import LocalBandit
 from bitbandit.simulation.environment import load_environment
-from bitbandit_decision_maker.coding.schemes import ENCODERS
-from bitbandit_decision_maker.learning.learners import LEARNERS
+from bitbandit_decision_maker.registry import BUILT_IN
+from bitbandit_decision_maker.request.contexts import ContextTable
 from tests.data import play, share_best, shared
 
 both_schemes = pytest.mark.parametrize("scheme", ["cluster", "trellis"])
@@ -24,12 +24,12 @@ class Clock:
 
 def pulls(bandit, context="x"):
     maker = bandit.decision_maker
-    return maker.learner.pulls([context], maker.live, maker.rounds)[0].tolist()
+    return maker.learner.pulls(ContextTable([context]), maker.live, maker.rounds)[0].tolist()
 
 
 def mean(bandit, context="x"):
     maker = bandit.decision_maker
-    return maker.learner.estimates([context], maker.live, maker.rounds)[0][0, 0]
+    return maker.learner.estimates(ContextTable([context]), maker.live, maker.rounds)[0][0, 0]
 
 
 @pytest.mark.parametrize(("default", "counted", "late_mean"), [(0, 4, 3 / 6), (None, 1, 3 / 4)])
@@ -78,7 +78,7 @@ def test_reporting_only_successes_is_as_good_as_reporting_everything_late(scheme
 
 
 @both_schemes
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("learner", BUILT_IN.learners)
 @pytest.mark.parametrize(("scale", "offset"), [(1e-9, 0), (1, -5), (1e12, 0), (1, 1e9)])
 def test_gaussian_rewards_at_any_scale(scheme, learner, scale, offset):
     means, random = np.eye(6)[[1, 4]], np.random.default_rng(0)
@@ -115,11 +115,11 @@ def test_changing_actions_keeps_counts_and_a_pending_rounds_meaning():
 
 @pytest.mark.parametrize(
     ("scheme", "learner", "bits"),
-    [(scheme, "thompson", 3) for scheme in ENCODERS]
+    [(scheme, "thompson", 3) for scheme in BUILT_IN.schemes]
     + [
         (s, learner, bits)
         for s in ("cluster", "trellis")
-        for learner in LEARNERS
+        for learner in BUILT_IN.learners
         for bits in (0.1, 1)
     ],
 )
@@ -140,7 +140,7 @@ def test_a_new_best_action_takes_over(scheme, learner, bits):
     st.integers(1, 600),
     st.integers(3, 20),
     st.sampled_from([0, 0.2]),
-    st.sampled_from(list(LEARNERS)),
+    st.sampled_from(list(BUILT_IN.learners)),
     st.integers(0, 999),
 )
 def test_no_barred_or_retired_action_is_served(scheme, bits, agents, count, holdout, learner, seed):
@@ -193,7 +193,7 @@ def test_barred_needs_a_fallback_that_is_allowed_everywhere():
 
 
 @both_schemes
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("learner", BUILT_IN.learners)
 def test_a_half_life_recovers_from_a_change(scheme, learner):
     before, after = (
         0.3 + 0.5 * np.eye(4)[[0, 1]],

@@ -6,6 +6,7 @@ from bitbandit.simulation.environment import load_environment
 from bitbandit_controller.receiver import Receiver
 from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_protocol.errors import MissingState
 from bitbandit_protocol.link.frames import Header
 from bitbandit_protocol.rest.settings import Settings
@@ -56,7 +57,7 @@ def test_a_pushed_frame_from_far_ahead_waits_for_a_set_up(scheme):
     bandit = Bandit("b", 0, Settings(actions=[1, 2, 3], bits_per_agent=1, scheme=scheme, seed=1))
     receiver = Receiver([bandit.open_channel("default", 1)])
     bandit.rounds = 5000
-    frame = bandit.decide(Contexts.checked([1] * 9), "default", 0).frame
+    frame = bandit.decide(RoundRequest(Contexts.checked([1] * 9)), 0).frame
     with pytest.raises(MissingState, match="too far past"):
         receiver.receive(Header.read(frame), frame, None)
     assert receiver.highest_known == 0

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from bitbandit import LocalBandit
 from bitbandit_controller.receiver import Receiver
 from bitbandit_decision_maker.bandit import Bandit
-from bitbandit_decision_maker.coding.schemes import ENCODERS
-from bitbandit_decision_maker.learning.learners import LEARNERS
+from bitbandit_decision_maker.registry import BUILT_IN
 from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_protocol.codes.budget import budget_bytes
 from bitbandit_protocol.errors import Refusal
 from bitbandit_protocol.link.control import read_control
@@ -29,14 +29,14 @@ BITS = st.sampled_from([0.01, 0.05, 0.25, 1, 1.1, 2, 2.5, 3.5, 9]) | st.floats(0
 THRIFTY = ["cluster", "trellis"]
 
 
-@pytest.mark.parametrize("scheme", ENCODERS)
+@pytest.mark.parametrize("scheme", BUILT_IN.schemes)
 @settings(max_examples=60)
 @given(
     SIZES,
     st.integers(1, 4) | st.integers(1, 70),
     st.integers(1, 30),
     BITS,
-    st.sampled_from(list(LEARNERS)),
+    st.sampled_from(list(BUILT_IN.learners)),
     st.integers(0, 2**63 - 1),
 )
 def test_budget_agreement_and_truncation(scheme, sizes, actions, contexts, bits, learner, seed):
@@ -56,7 +56,7 @@ def test_budget_agreement_and_truncation(scheme, sizes, actions, contexts, bits,
 
     for agents in sizes * 4:
         drawn = random.integers(contexts, size=agents)
-        record = bandit.decide(Contexts.checked(drawn), "default", 0)
+        record = bandit.decide(RoundRequest(Contexts.checked(drawn)), 0)
         if record.codebook_frame:
             states[record.number] = unpack_state(
                 setup, read_control(record.codebook_frame).packed_state
@@ -74,7 +74,7 @@ def test_budget_agreement_and_truncation(scheme, sizes, actions, contexts, bits,
         bandit.reward(record, (random.random(agents) < means[drawn, record.actions]) * 1.0, 0)
 
 
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("learner", BUILT_IN.learners)
 @pytest.mark.parametrize("scheme", THRIFTY)
 @pytest.mark.parametrize("agents", [1, 2, 3, 4])
 def test_tiny_rounds_learn(scheme, learner, agents):
@@ -86,7 +86,7 @@ def test_tiny_rounds_learn(scheme, learner, agents):
         assert share_best(means, play(bandit, means, agents, 300, seed)[-50:]) > 0.85
 
 
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("learner", BUILT_IN.learners)
 @pytest.mark.parametrize("scheme", THRIFTY)
 @pytest.mark.parametrize("bits", [2, 1, 0.1])
 def test_a_new_bandit_plays_all_actions_about_equally(scheme, learner, bits):
@@ -98,8 +98,8 @@ def test_a_new_bandit_plays_all_actions_about_equally(scheme, learner, bits):
         assert counts == pytest.approx([1000] * 4, rel=0.1)
 
 
-@pytest.mark.parametrize("learner", LEARNERS)
-@pytest.mark.parametrize("scheme", ENCODERS)
+@pytest.mark.parametrize("learner", BUILT_IN.learners)
+@pytest.mark.parametrize("scheme", BUILT_IN.schemes)
 def test_an_even_policy_splits_afresh_each_round(scheme, learner):
     bandit = LocalBandit(
         actions=["a", "b"], bits_per_agent=1, scheme=scheme, learner=learner, seed=3

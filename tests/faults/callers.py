@@ -4,6 +4,8 @@ from contextlib import suppress
 from functools import partial
 
 from bitbandit_controller.store.endpoint import Controller
+from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_protocol.errors import (
     Conflict,
@@ -16,11 +18,13 @@ from bitbandit_protocol.errors import (
 )
 from bitbandit_protocol.link.reports import Report
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
+from bitbandit_protocol.rest.problems import STATUSES
 from bitbandit_protocol.rest.settings import Settings
 from bitbandit_serving.link.delivery import LinkDown
+from bitbandit_serving.link.waiters import Waiter
 from bitbandit_serving.storage.outbox import Lane
 from tests.faults import promises
-from tests.faults.link import Link, SteppedCourier, Waiter
+from tests.faults.link import Link, SteppedCourier
 from tests.faults.machines import Machine
 from tests.faults.promises import Life, Played, require
 
@@ -99,7 +103,7 @@ class Callers:
             played.owed = any(entry.body == played.frame for entry in queued[1:])
             played.arrived = False
             played.promised.clear()
-        self.down.waiters.clear()
+        self.down.waiters.by_lane.clear()
 
     def decide(self):
         contexts = self.fate.choices("xyz", k=self.fate.choice((1, 4, 4, 24)))
@@ -109,7 +113,11 @@ class Callers:
 
     def _ask_for_round(self, contexts, key):
         promises.observe(self.maker.end, self.life)
-        return self._insist(lambda end: end.decide(NAME, contexts, None, key, self.fate.now))
+        return self._insist(
+            lambda end: end.decide(
+                NAME, RoundRequest(Contexts.checked(contexts)), key, self.fate.now
+            )
+        )
 
     def _keep_round(self, record, entry_id, contexts, key):
         life, number = self.life, record.number
@@ -127,7 +135,7 @@ class Callers:
             played.arrived |= outcome is True
 
         if entry_id is not None:
-            self.down.waiters.append(Waiter(Lane("default", life.handle), entry_id, answer))
+            self.down.waiters.add(Waiter(Lane("default", life.handle), entry_id, entry_id, answer))
 
     def retry_round(self):
         """A key lasts as long as its round. Rewards of the wrong length show if that is kept."""
@@ -225,7 +233,7 @@ class Callers:
     def _tell_controller(self, life, played, rewards):
         answer = partial(self._answered, life, played, rewards)
         try:
-            lane, entry_id = self._tell(
+            lane, entry_ids = self._tell(
                 self.controller, self._tell_controller, life, played, rewards
             )
         except NO_ANSWER:
@@ -234,13 +242,15 @@ class Callers:
             played.offered.subtract(rewards.items())
             answer(refusal)
             return
-        if lane.peer and entry_id is not None:
-            self.up.waiters.append(Waiter(lane, entry_id, answer))
+        if lane.peer and entry_ids:
+            self.up.waiters.add(Waiter(lane, entry_ids[0], entry_ids[-1], answer))
         else:
             answer(bool(lane.peer))
 
     def _answered(self, life, played, rewards, outcome):
-        status = outcome.status if isinstance(outcome, Refusal) else 200 if outcome else 202
+        status = (
+            STATUSES[type(outcome)] if isinstance(outcome, Refusal) else 200 if outcome else 202
+        )
         self.fate.note(f"answer {status}", life.handle, played.number, rewards)
         if life.deleted:
             return

@@ -1,11 +1,10 @@
 """A scripted link, and a courier that takes one step at a time over it."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import math
 
 from bitbandit_protocol.errors import Refusal, Unavailable
 from bitbandit_serving.link.delivery import LinkDown, attempt
-from bitbandit_serving.storage.outbox import Lane
+from bitbandit_serving.link.waiters import Waiters
 
 
 class Link:
@@ -48,39 +47,26 @@ class Link:
                 return
 
 
-class Waiter(NamedTuple):
-    """A request that waits for its entry. `answer` takes True, False for later, or a refusal."""
-
-    lane: Lane
-    entry_id: int
-    answer: Callable
-
-
 class SteppedCourier:
     """The rules of `serving.courier`, with anything free to happen between two messages."""
 
     def __init__(self, sender, receiver, link):
         self.sender, self.receiver, self.link = sender, receiver, link
-        self.waiters, self._attempts = [], {}
+        self._forget()
         sender.on_restart = self._forget
 
     def _forget(self):
-        self.waiters, self._attempts = [], {}
+        self.waiters, self._attempts = Waiters(), {}
 
     def lanes(self):
         end = self.sender.end
         with end.database.transaction() as transaction:
             queued = [lane for lane in end.outbox.lanes(transaction) if lane.peer]
-        return sorted({*queued, *self._attempts, *(waiter.lane for waiter in self.waiters)})
+        return sorted({*queued, *self._attempts, *self.waiters.by_lane})
 
     def time_out(self):
-        if self.waiters:
-            self.waiters.pop(0).answer(False)
-
-    def _answer(self, lane, outcome, chosen=lambda entry_id: True):
-        for waiter in [w for w in self.waiters if w.lane == lane and chosen(w.entry_id)]:
-            self.waiters.remove(waiter)
-            waiter.answer(outcome)
+        if waiting := list(self.waiters.by_lane.values()):
+            self.waiters.time_out(waiting[0][0])
 
     def step(self, lane):
         try:
@@ -91,14 +77,14 @@ class SteppedCourier:
         except (LinkDown, Unavailable) as error:
             at_once = isinstance(error, LinkDown) and error.sent and self.link.fate.random() < 0.5
             if not at_once:
-                self._answer(lane, False)
+                self.waiters.link_is_down(lane)
 
     def _send_one(self, end, lane):
         if lane in self._attempts:
             entry, steps, message = self._attempts.pop(lane)
         else:
             entry = end.next_entry(lane)
-            self._answer(lane, True, lambda entry_id: not entry or entry_id < entry.id)
+            self.waiters.arrived_below(lane, entry.id if entry else math.inf)
             if not entry:
                 return
             steps = attempt(end, entry)
@@ -114,8 +100,8 @@ class SteppedCourier:
         except StopIteration as stop:
             refusal = stop.value
         if refusal is None:
-            self._answer(lane, True, lambda entry_id: entry_id <= entry.id)
+            self.waiters.arrived_below(lane, entry.id + 1)
             end.next_entry(lane, entry)
         else:
-            end.refused(entry, refusal, any(w[:2] == (lane, entry.id) for w in self.waiters))
-            self._answer(lane, refusal, lambda entry_id: entry_id == entry.id)
+            end.refused(entry, refusal, self.waiters.awaits(lane, entry.id))
+            self.waiters.refuse(lane, entry.id, refusal)

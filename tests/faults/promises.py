@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_decision_maker.store.tables import outcomes
 from bitbandit_protocol.link.frames import Header
 from bitbandit_protocol.link.reports import unpack_rewards
@@ -115,7 +116,9 @@ def check_totals(decision_maker, life):
     expected = len(counted), sum(counted)
     require(ledger == expected, "once", "the ledger has", ledger, "for", expected)
     names = sorted({*bandit.learner.known_contexts()[0], *(context for context, _ in cells)})
-    learned = bandit.learner.cells(names, np.arange(len(bandit.action_names)), bandit.rounds)
+    learned = bandit.learner.cells(
+        ContextTable(names), np.arange(len(bandit.action_names)), bandit.rounds
+    )
     for row, context in enumerate(names):
         for column, action in enumerate(bandit.action_names):
             values, cell = cells[context, action], learned[:, row, column].tolist()

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ import numpy as np
 
 from bitbandit_controller.receiver import ServedRound
 from bitbandit_controller.store import round_store
+from bitbandit_controller.store.migrations import SCHEMA
 from bitbandit_controller.store.registry import Registered, Registry
-from bitbandit_controller.store.tables import OUTBOX, SCHEMA_VERSION, SERVICE, TABLES
+from bitbandit_controller.store.tables import OUTBOX
 from bitbandit_protocol.arrays import Flags
-from bitbandit_protocol.errors import Conflict, MissingState, Refusal, Unknown
+from bitbandit_protocol.errors import Conflict, Refusal, Unknown
 from bitbandit_protocol.link.control import (
     MERGE_PREFIX,
     RetireFrame,
@@ -24,7 +26,6 @@ from bitbandit_protocol.link.control import (
 from bitbandit_protocol.link.frames import Header
 from bitbandit_protocol.link.reports import Report, write_reports
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
-from bitbandit_protocol.payloads.decoding import unpack_state
 from bitbandit_protocol.rewards import RewardList, reward_array
 from bitbandit_serving.link.delivery import DurableEndpoint
 from bitbandit_serving.storage.database import Database, Transaction
@@ -48,12 +49,9 @@ def _reported(entry: Entry, served: ServedRound) -> Flags:
 
 class Controller(DurableEndpoint):
     def __init__(self, data_dir: Path, link_key: LinkKey) -> None:
-        self.database = Database(SERVICE, TABLES, SCHEMA_VERSION, data_dir)
+        self.database = Database(SCHEMA, data_dir)
         self.outbox, self.link_key = OUTBOX, link_key
         self._registry = Registry()
-        # By entry id. They serve callers who are waiting, so they need not outlive the process.
-        self._last_parts: dict[int, int] = {}
-        self._part_refusals: dict[int, Refusal] = {}
         # Handles share these, so that frames with made-up handles take no memory.
         self._locks = [threading.Lock() for _ in range(_LOCKS)]
 
@@ -99,7 +97,7 @@ class Controller(DurableEndpoint):
                 cut = "truncated" if known.startswith(frame) else "different"
                 raise Conflict(f"round {number} is already known, and this frame of it is {cut}")
             served, state = held.receiver.receive(
-                header, frame, lambda setup, cited: self._registry.state(transaction, setup, cited)
+                header, frame, partial(self._registry.state, transaction)
             )
             round_store.add(transaction, served, now)
             self._registry.keep_state(transaction, served.setup, number, state)
@@ -119,15 +117,10 @@ class Controller(DurableEndpoint):
         with self._locked(message.handle) as transaction:
             held = self._registry.get(transaction, message.handle)
             self.link_key.verify(sealed, binding(held.setup, 0))
-            setup = held.receiver.setup_of(message.number)
-            if setup.version != message.setup_version:
-                raise MissingState(f"state {message.number} needs a set-up that is not here")
-            state = unpack_state(setup, message.packed_state)
-            known = self._registry.state(transaction, setup, message.number)
-            if known is None:
-                self._registry.keep_state(transaction, setup, message.number, state)
-            elif known.packed != state.packed:
-                raise Conflict(f"state {message.number} is already known, and is different")
+            setup, state = held.receiver.install(
+                message, partial(self._registry.state, transaction)
+            )
+            self._registry.keep_state(transaction, setup, message.number, state)
 
     def fetch(self, name: str, number: int | None, now: float) -> ServedRound:
         """A round's actions, or the latest's. This starts the wait for its rewards."""
@@ -143,8 +136,8 @@ class Controller(DurableEndpoint):
 
     def reward(
         self, name: str, number: int, rewards: RewardList, agents: Sequence[int] | None, now: float
-    ) -> tuple[Lane, int | None]:
-        """Store rewards and queue their report. Returns the entry to wait for, if any.
+    ) -> tuple[Lane, range]:
+        """Store rewards and queue their report. Returns the ids of the entries to wait for.
 
         The commit is not forced to disk: a caller that answers 202 must `database.sync()` first.
         """
@@ -163,26 +156,15 @@ class Controller(DurableEndpoint):
                 if (unsure := unsure & ~np.isnan(offered)).any():
                     reports = write_reports(served.setup, number, np.where(unsure, offered, np.nan))
             if not reports:
-                return lane, None
+                return lane, range(0)
             self.outbox.check_room(transaction, lane)
             round_store.save_outcome(transaction, served, now)
             return lane, self._queue(transaction, served, reports)
 
-    def _queue(self, transaction: Transaction, served: ServedRound, reports: list[bytes]) -> int:
+    def _queue(self, transaction: Transaction, served: ServedRound, reports: list[bytes]) -> range:
         lane, bound_to = _lane(served), binding(served.setup, served.number)
         ids = [self.outbox.put(transaction, lane, served.number, r, bound_to) for r in reports]
-        for entry_id in ids:
-            # The ids of a transaction that failed are issued again.
-            self._last_parts.pop(entry_id, None)
-        if lane.peer != COLLECTOR:
-            self._last_parts.update(dict.fromkeys(ids[:-1], ids[-1]))
-        return ids[-1]
-
-    def verdict(self, entry: Entry, answer: Refusal | None) -> Refusal | None:
-        """A caller waits for a report's last part, so that takes on the refusal of any other."""
-        if (last := self._last_parts.pop(entry.id, None)) is not None and answer:
-            self._part_refusals[last] = answer
-        return self._part_refusals.pop(entry.id, answer)
+        return range(ids[0], ids[-1] + 1)
 
     def tick(self, now: float) -> None:
         with self.database.transaction() as transaction:

@@ -9,11 +9,11 @@ from bitbandit_controller.store.registry import Registered
 from bitbandit_controller.store.tables import OUTBOX, bandits, outcomes, rounds
 from bitbandit_protocol.errors import Pruned, Unknown
 from bitbandit_protocol.link.reports import pack_rewards, unpack_rewards
+from bitbandit_protocol.retention import FINISHED, PRUNED_AT_ONCE, UNFINISHED, KeptRound, prunable
 from bitbandit_protocol.rewards import missing_count
 from bitbandit_serving.storage import blobs
 from bitbandit_serving.storage.database import Transaction, left_joined, matching, updating
 
-_PRUNED_AT_ONCE = 16
 _KEYS = ("handle", "number")
 _JOINED = left_joined(rounds, outcomes, _KEYS)
 _ROUND = (
@@ -47,7 +47,7 @@ _OLDEST = (
     .select_from(_JOINED)
     .where(matching(rounds, "handle"), rounds.c.number <= sa.bindparam("through"))
     .order_by(rounds.c.number)
-    .limit(_PRUNED_AT_ONCE)
+    .limit(PRUNED_AT_ONCE)
 )
 _PRUNE = [
     each.delete().where(matching(each, "handle"), each.c.number <= sa.bindparam("through"))
@@ -125,14 +125,14 @@ def prune(transaction: Transaction, held: Registered, now: float) -> None:
     cutoff = held.receiver.highest_known - setup.keep_rounds
     if cutoff <= held.pruned_through:
         return
-    wait_seconds, through = 2 * setup.notice_ms / 1000, 0
-    for number, last_at, complete, unsent in transaction.rows(
-        _OLDEST, handle=setup.handle, through=cutoff
-    ):
-        if unsent or not (complete or last_at + wait_seconds <= now):
-            break
-        through = number
-    if through:
+    wait_seconds = 2 * setup.notice_ms / 1000
+    oldest = (
+        KeptRound(number, UNFINISHED if unsent else FINISHED if complete else at + wait_seconds)
+        for number, at, complete, unsent in transaction.rows(
+            _OLDEST, handle=setup.handle, through=cutoff
+        )
+    )
+    if through := max(prunable(oldest, cutoff, now), default=0):
         for statement in _PRUNE:
             transaction.write(statement, handle=setup.handle, through=through)
         transaction.write(_MARK_PRUNED, handle=setup.handle, pruned_through=through)

@@ -1,12 +1,10 @@
-"""The controller's database."""
+"""The controller's database as it is today. `migrations.py` brings older ones to this."""
 
 import sqlalchemy as sa
 
 from bitbandit_serving.storage.database import column, key
 from bitbandit_serving.storage.outbox import Outbox
 
-SERVICE = "controller"
-SCHEMA_VERSION = 1
 TABLES = sa.MetaData()
 
 # A retired bandit keeps its row, so that a late copy of its set-up cannot bring it back.

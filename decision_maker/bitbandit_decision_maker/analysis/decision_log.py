@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 from pydantic_core import to_json
 
-from bitbandit_decision_maker.request.features import features_of_name
+from bitbandit_decision_maker.coding.scheme import Scheme
+from bitbandit_decision_maker.request.features import object_of_name
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes.randomness import SCALE
@@ -16,16 +17,15 @@ from bitbandit_protocol.payloads.codebook import Codebook
 from bitbandit_protocol.payloads.uniform_play import held_out, uniform_parts
 
 CSV_HEADER = b"round,agent,context,action,reward,propensity,reward_status,holdout\r\n"
-_WITH_PROPENSITIES = ("cluster", "paper-cluster", "marginal")
 
 
-def played_policies(record: Round, scheme: str) -> tuple[Floats, Integers] | None:
+def played_policies(record: Round, scheme: Scheme) -> tuple[Floats, Integers] | None:
     """The distributions that agents' actions were drawn from, and which was each agent's.
 
     The encoder picks an agent's cluster without looking at the shared randomness, so given the
     cluster these are exact. The trellis looks, and `perfect` keeps no record of its posterior.
     """
-    if scheme not in _WITH_PROPENSITIES:
+    if not scheme.uses_clusters:
         return None
     setup = record.setup
     sent = replace(record, setup=replace(setup, uniform_actions=())).decoded()
@@ -44,7 +44,7 @@ def played_policies(record: Round, scheme: str) -> tuple[Floats, Integers] | Non
 
 
 class RoundRows:
-    def __init__(self, record: Round, action_names: list[str], scheme: str) -> None:
+    def __init__(self, record: Round, action_names: list[str], scheme: Scheme) -> None:
         self._record, self._policies = record, played_policies(record, scheme)
         places = {name: place for place, name in enumerate(record.setup.actions)}
         self._actions = np.array([places.get(name, -1) for name in action_names])[record.actions]
@@ -84,7 +84,7 @@ class RoundRows:
         choices = [{"action": {"name": name}} for name in record.setup.actions]
         for agent in range(start, min(stop, record.agents)):
             action, reward = int(self._actions[agent]), float(self._rewards[agent])
-            features = features_of_name(record.contexts.names[record.contexts.of_agent[agent]])
+            features = object_of_name(record.contexts.names[record.contexts.of_agent[agent]])
             order = [action, *range(action), *range(action + 1, len(choices))]
             line: dict[str, object] = {"_skipLearn": True}
             chances = None

@@ -12,7 +12,7 @@ from bitbandit_decision_maker.learning.draws import drawn_scores
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.thompson import ThompsonLearner
 from bitbandit_decision_maker.request.contexts import Contexts
-from bitbandit_decision_maker.round.channel import DEFAULT_CONTROLLER
+from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER, RoundRequest
 from bitbandit_decision_maker.round.lift import Z_95
 from bitbandit_decision_maker.scores import Scores
 from bitbandit_protocol.arrays import Floats, Integers
@@ -71,7 +71,7 @@ def plan(
     done_one: Callable[[], None] = lambda: None,
 ) -> dict[str, Any]:
     """`evidence` names actions by their place in `settings.actions`."""
-    names, width = evidence.names, len(settings.actions)
+    names, width = evidence.table.names, len(settings.actions)
     if not evidence.counts.sum() > 0:
         raise Invalid("there are no rewards to plan from yet")
     if len(names) * width > MAX_CELLS:
@@ -94,7 +94,7 @@ def plan(
         bandit.learner = learner
         bandit.open_channel(DEFAULT_CONTROLLER, 0)
         actions = np.concatenate(
-            [bandit.decide(each, DEFAULT_CONTROLLER, 0).actions for each in rounds][-measured:]
+            [bandit.decide(RoundRequest(each), 0).actions for each in rounds][-measured:]
         )
         # The gain is a weighted sum of cells: those played, less those of the single action.
         cells, places = np.unique(

@@ -37,7 +37,7 @@ def _effects(weights: Floats, weighted: Floats, axis: int, spread: float) -> tup
 
 
 def shrink(evidence: Evidence, action_count: int) -> Shrunk:
-    shape = len(evidence.names), action_count
+    shape = len(evidence.table), action_count
     cells = evidence.contexts.astype(np.intp) * action_count + evidence.actions
     counts, sums, squares = (
         np.bincount(cells, each, shape[0] * shape[1]).reshape(shape).astype(float)

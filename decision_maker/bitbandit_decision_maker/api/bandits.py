@@ -10,6 +10,8 @@ from fastapi import Header, Query, Request, Response
 from pydantic import RootModel
 
 from bitbandit_decision_maker.api import views
+from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_decision_maker.store.bandit_store import Session
 from bitbandit_decision_maker.store.endpoint import DecisionMaker, Queued
@@ -49,7 +51,7 @@ def add_round_routes(server: Server, end: DecisionMaker) -> None:
         status_code=201,
         response_model=messages.RoundReply,
         responses={202: {"model": messages.RoundReply, "description": "Stored, to be sent later."}},
-        openapi_extra=documented(messages.RoundRequest, _NEW_ROUND, media.ARRAY_TYPE),
+        openapi_extra=documented(messages.NewRound, _NEW_ROUND, media.ARRAY_TYPE),
     )
     async def play_round(
         name: BanditName,
@@ -68,9 +70,10 @@ def add_round_routes(server: Server, end: DecisionMaker) -> None:
             if body.media_type == media.ARRAY_TYPE:
                 contexts, target = body.array("iu", "integers"), controller
             else:
-                parsed = body.parsed(messages.RoundRequest)
+                parsed = body.parsed(messages.NewRound)
                 contexts, target = parsed.contexts, parsed.controller or controller
-            return end.decide(name, contexts, target, idempotency_key, time.time())
+            asked = RoundRequest(Contexts.checked(contexts), end.controller_named(target))
+            return end.decide(name, asked, idempotency_key, time.time())
 
         record, entry_id = await run(decide, ("decide", name), len(body.data))
         lane, delivered = Lane(record.setup.controller, record.setup.handle), entry_id is None

@@ -4,8 +4,6 @@ from collections.abc import AsyncIterator
 from functools import partial
 from typing import Annotated, Any, Literal
 
-import numpy as np
-import sqlalchemy as sa
 from fastapi import Query, Request, Response
 from fastapi.responses import StreamingResponse
 
@@ -13,12 +11,11 @@ from bitbandit_decision_maker.analysis import planning
 from bitbandit_decision_maker.analysis.decision_log import CSV_HEADER, RoundRows
 from bitbandit_decision_maker.api.bandits import BANDIT_PATH, shown
 from bitbandit_decision_maker.learning.evidence import Evidence
-from bitbandit_decision_maker.learning.tabular import TabularLearner
+from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_decision_maker.store import round_store
 from bitbandit_decision_maker.store.bandit_store import Session
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
-from bitbandit_decision_maker.store.tables import imports
-from bitbandit_protocol.errors import Invalid
+from bitbandit_decision_maker.store.imports import import_once
 from bitbandit_protocol.limits import MAX_IMPORT_BYTES, MAX_ROUND
 from bitbandit_protocol.rest.imports import (
     ImportReply,
@@ -27,13 +24,10 @@ from bitbandit_protocol.rest.imports import (
     ProbabilitiesRequest,
 )
 from bitbandit_protocol.rest.settings import Settings
-from bitbandit_serving.storage.database import matching
 from bitbandit_serving.web.bodies import Body, documented, json_reply
 from bitbandit_serving.web.paths import BanditName
 from bitbandit_serving.web.server import Server
 
-_IMPORTED = sa.select(imports.c.row_count).where(matching(imports, "handle", "digest"))
-_INSERT = imports.insert()
 _CELLS_AT_ONCE = 2**18
 _EXAMPLE_IMPORT = {
     "digest": "0" * 64,
@@ -44,26 +38,8 @@ _EXAMPLE_IMPORT = {
 _PLANNED_SETTINGS = {"actions", "effort", "reward_model", "barred", "fallback_action", "seed"}
 
 
-def _import(session: Session, request: ImportRequest) -> dict[str, Any]:
-    bandit, place = session.bandit, {"handle": session.handle, "digest": request.digest}
-    if (rows := session.transaction.value(_IMPORTED, **place)) is not None:
-        return {"rows": rows, "counted": False}
-    cells = request.checked_cells(bandit.learner.unbounded)
-    ids = {name: action for action, name in enumerate(bandit.action_names)}
-    if strangers := [name for name in request.actions if name not in ids]:
-        raise Invalid(f"{strangers[0]!r:.80} is not one of the bandit's actions")
-    cells["actions"] = np.array([ids[name] for name in request.actions], np.int32)[cells["actions"]]
-    evidence = Evidence(bandit.rounds, request.contexts, origin=request.origin, **cells)
-    rows = bandit.warm_start(evidence)
-    session.save_evidence(evidence)
-    session.transaction.write(_INSERT, row_count=min(rows, MAX_ROUND), **place)
-    return {"rows": rows, "counted": True}
-
-
 def _what_is_known(session: Session) -> tuple[Evidence, Settings]:
     bandit = session.bandit
-    if not isinstance(bandit.learner, TabularLearner):
-        raise Invalid("the linear learner keeps no counts by context; plan from its decision log")
     settings = bandit.settings.model_dump(include=_PLANNED_SETTINGS) | {"bits_per_agent": 1}
     return bandit.learner.as_evidence(bandit.live, bandit.rounds), Settings.checked(settings)
 
@@ -81,7 +57,7 @@ def add_log_routes(server: Server, end: DecisionMaker) -> None:
         """Learn from a log, all or nothing. `bitbandit import` makes this call from a file."""
         body = await Body.of(request, MAX_IMPORT_BYTES)
         parsed = await run(lambda: body.parsed(ImportRequest))
-        return await shown(server, end, name, lambda session: _import(session, parsed))
+        return await shown(server, end, name, lambda session: import_once(session, parsed))
 
     @app.post(
         BANDIT_PATH + "/probabilities",
@@ -98,7 +74,7 @@ def add_log_routes(server: Server, end: DecisionMaker) -> None:
             bandit = session.bandit
             return {
                 "actions": bandit.settings.actions,
-                "probabilities": bandit.policy(names).tolist(),
+                "probabilities": bandit.policy(ContextTable(names)).tolist(),
             }
 
         return await shown(server, end, name, view)

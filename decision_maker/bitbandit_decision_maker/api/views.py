@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from bitbandit_decision_maker.analysis.frame_fields import centroid_shares, frame_fields
-from bitbandit_decision_maker.round.channel import DEFAULT_CONTROLLER
+from bitbandit_decision_maker.request.contexts import ContextTable
+from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER
 from bitbandit_decision_maker.round.meter import Meter
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_decision_maker.store import round_store
@@ -81,9 +82,9 @@ def policy_view(session: Session, controller: str, offset: int, limit: int) -> V
     bandit = session.bandit
     learner, live, number = bandit.learner, bandit.live, bandit.rounds + 1
     known, _ = learner.known_contexts()
-    names = known[offset : offset + limit]
-    pulls, (means, _) = learner.pulls(names, live, number), learner.estimates(names, live, number)
-    probabilities, clusters = bandit.policy(names), bandit.best_clusters(names, controller)
+    page = ContextTable(known[offset : offset + limit])
+    pulls, (means, _) = learner.pulls(page, live, number), learner.estimates(page, live, number)
+    probabilities, clusters = bandit.policy(page), bandit.best_clusters(page, controller)
     centroids = None
     if clusters is not None:
         channel = bandit.channels[controller]
@@ -102,7 +103,7 @@ def policy_view(session: Session, controller: str, offset: int, limit: int) -> V
                 "probabilities": probabilities[row].tolist(),
                 "cluster": None if clusters is None else int(clusters[row]),
             }
-            for row, name in enumerate(names)
+            for row, name in enumerate(page.names)
         ],
         "clusters": centroids,
     }

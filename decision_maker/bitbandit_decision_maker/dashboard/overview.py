@@ -5,14 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import sqlalchemy as sa
 
 from bitbandit_decision_maker.analysis.frame_fields import centroid_shares, frame_fields
 from bitbandit_decision_maker.api import views
+from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_decision_maker.round.record import Round
-from bitbandit_decision_maker.store import round_store
+from bitbandit_decision_maker.store import round_store, totals
 from bitbandit_decision_maker.store.bandit_store import Session
-from bitbandit_decision_maker.store.tables import outcomes, rounds
 from bitbandit_protocol.codes.budget import budget_bytes, whole_bytes
 from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.errors import Pruned
@@ -20,7 +19,6 @@ from bitbandit_protocol.link.frames import header_bytes
 from bitbandit_protocol.link.tags import LinkKey
 from bitbandit_protocol.payloads.marginal import Marginal
 from bitbandit_protocol.payloads.raw import raw_bytes
-from bitbandit_serving.storage.database import matching
 
 _MOST_POINTS = 96
 # A point's reward is the mean over up to this many rounds.
@@ -30,15 +28,6 @@ _MOST_REMEMBERED = 4096
 _SHOWN_FRAME_BYTES = 128
 _CLUSTERED_CELLS = 2**19
 _SHOWN_NAMES = 12
-
-_FIRST_KEPT = sa.select(sa.func.min(rounds.c.number)).where(matching(rounds, "handle"))
-_REWARDS = sa.select(
-    sa.func.sum(outcomes.c.reward_sum), sa.func.sum(outcomes.c.reward_count)
-).where(
-    matching(outcomes, "handle"),
-    outcomes.c.number.between(sa.bindparam("first"), sa.bindparam("last")),
-    outcomes.c.due_at.is_(None),
-)
 
 
 def _sizes(session: Session, record: Round) -> dict[str, int]:
@@ -68,7 +57,7 @@ def _clusters(session: Session, controller: str) -> dict[str, Any]:
             zip(channel.setup.actions, (channel.state.frequencies / SCALE).tolist(), strict=True)
         )
         listed.append({"plays": shares, "contexts": names[:_SHOWN_NAMES], "size": len(names)})
-    elif (labels := bandit.best_clusters(names, controller)) is not None:
+    elif (labels := bandit.best_clusters(ContextTable(names), controller)) is not None:
         for cluster, shares in enumerate(centroid_shares(channel.state, channel.setup)):
             members = np.flatnonzero(labels == cluster)
             shown = [names[member] for member in members[:_SHOWN_NAMES]]
@@ -87,8 +76,7 @@ class Overviews:
 
     def _history(self, session: Session) -> list[dict[str, Any]]:
         """Every round at first, then every second, fourth and so on, so that points repeat."""
-        transaction, last = session.transaction, session.bandit.rounds
-        first = transaction.value(_FIRST_KEPT, handle=session.handle) or 1
+        first, last = totals.first_kept_round(session), session.bandit.rounds
         stride, deadline = (
             1 << ((last - first) // _MOST_POINTS).bit_length(),
             time.monotonic() + _DECODING_SECONDS,
@@ -99,13 +87,11 @@ class Overviews:
         for number in sorted(
             {last, *range(-(-first // stride) * stride, last, stride)} - {0}, reverse=True
         ):
-            span = {"first": number - min(stride, _ROUNDS_AVERAGED) + 1, "last": number}
-            ((total, count),) = transaction.rows(_REWARDS, handle=session.handle, **span)
+            reward = totals.mean_reward(session, number - min(stride, _ROUNDS_AVERAGED) + 1, number)
             place = session.handle, number
             if place not in self._sizes and time.monotonic() < deadline:
                 with suppress(Pruned):
                     self._sizes[place] = _sizes(session, round_store.load(session, number))
-            reward = total / int(count) if count else None
             points.append({"round": number, "reward": reward, "bytes": self._sizes.get(place)})
         return points[::-1]
 

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_protocol.arrays import Floats, Integers
 
 # From this many rewards on, summing by cell pays even if it saves few entries.
@@ -16,11 +16,12 @@ _MANY = 100_000
 class Evidence:
     """Parallel arrays, one entry for some rewards of one context and action. Cells may repeat.
 
+    `contexts` are rows of `table`.
     `sums` and `squares` are of reward - `origin`, so that a large offset costs no precision.
     """
 
     round: int
-    names: list[str]
+    table: ContextTable
     contexts: Integers
     actions: Integers
     counts: Floats
@@ -39,7 +40,7 @@ class Evidence:
         replacing: float | None = None,
     ) -> Self:
         """From one reward for each agent, NaN for none. They may replace a default that counted."""
-        of_agent, names = contexts.of_agent, contexts.names
+        of_agent, table = contexts.of_agent, contexts.table
         if np.count_nonzero(missing := np.isnan(rewards)):
             given = ~missing
             of_agent, actions, rewards = of_agent[given], actions[given], rewards[given]
@@ -47,7 +48,7 @@ class Evidence:
         sums: Floats = rewards - origin if origin else rewards
         counts: Floats
         width = int(actions.max(initial=0)) + 1
-        if len(names) * width < len(sums) * (1 if len(sums) < _MANY else 4):
+        if len(table) * width < len(sums) * (1 if len(sums) < _MANY else 4):
             cells = of_agent.astype(np.intp) * width + actions
             used = (pulls := np.bincount(cells)).nonzero()[0]
             counts, sums, squares = (
@@ -61,7 +62,7 @@ class Evidence:
             old = replacing - origin
             counts, sums, squares = 0 * counts, sums - counts * old, squares - counts * old**2
         of_agent, actions = of_agent.astype(np.int32), actions.astype(np.int32)
-        return cls(round_number, names, of_agent, actions, counts, sums, squares, origin)
+        return cls(round_number, table, of_agent, actions, counts, sums, squares, origin)
 
     def about(self, origin: float) -> tuple[Floats, Floats]:
         """`sums` and `squares` of reward - `origin`."""

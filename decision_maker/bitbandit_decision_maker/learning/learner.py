@@ -1,15 +1,17 @@
 """What every learner offers."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from bitbandit_decision_maker.learning.draws import drawn_scores
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.fading import Fading
-from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.scores import Scores
 from bitbandit_protocol.arrays import Flags, Floats, Integers
+from bitbandit_protocol.errors import Invalid
 
 # Past this many draws or rows of them in a round, agents of one context share rows.
 _MOST_DRAWS = 2**22
@@ -22,7 +24,12 @@ Snapshot = dict[str, Any]
 class Learner(ABC):
     """Actions are permanent ids. `live` lists those on offer, and gives the columns of a result."""
 
-    takes_numbers = False
+    name: ClassVar[str]
+    # Whether a feature may be a quantity.
+    takes_numbers: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__)
 
     def __init__(self, unbounded: bool) -> None:
         self.unbounded = unbounded
@@ -33,18 +40,15 @@ class Learner(ABC):
         """Make room for ids below `action_count`."""
 
     @abstractmethod
-    def check_room(self, names: list[str], action_count: int) -> None:
+    def check_room(self, contexts: ContextTable, action_count: int) -> None:
         """Refuse contexts or actions that would take the learner past its limits."""
 
     @abstractmethod
     def learn(self, evidence: Evidence) -> None: ...
 
     @abstractmethod
-    def scores(self, contexts: Contexts, live: Integers, round_number: int, key: int) -> Scores: ...
-
-    @abstractmethod
     def estimates(
-        self, names: list[str], live: Integers, round_number: int
+        self, contexts: ContextTable, live: Integers, round_number: int
     ) -> tuple[Floats, Floats]:
         """Posterior means and standard deviations, in the rewards' own units."""
 
@@ -53,7 +57,7 @@ class Learner(ABC):
         """Contexts with evidence, oldest first, and how much each has."""
 
     @abstractmethod
-    def pulls(self, names: list[str], live: Integers, round_number: int) -> Floats | None:
+    def pulls(self, contexts: ContextTable, live: Integers, round_number: int) -> Floats | None:
         """How many rewards each cell has, if the learner counts by context."""
 
     @abstractmethod
@@ -63,19 +67,34 @@ class Learner(ABC):
     @abstractmethod
     def restore(self, snapshot: Snapshot) -> None: ...
 
+    def scores(self, contexts: Contexts, live: Integers, round_number: int, key: int) -> Scores:
+        """A draw of each action's mean for each agent. Normal, unless a learner knows better."""
+        means, deviations = self.estimates(contexts.table, live, round_number)
+        # An encoder works in float32, which must suit rewards in any units.
+        means = means - means.mean()
+        unit = float(np.abs(means).max() + deviations.max()) or 1.0
+        centre, spread = (np.ascontiguousarray(x / unit, np.float32) for x in (means, deviations))
+        return drawn_scores(contexts, centre, spread, key, self.most_groups(live))
+
+    def as_evidence(self, live: Integers, round_number: int) -> Evidence:
+        """All that is known of the live actions, which it names by their place in `live`."""
+        raise Invalid(
+            f"the {self.name} learner keeps no counts by context; plan from its decision log"
+        )
+
     def policy(
         self,
-        names: list[str],
+        contexts: ContextTable,
         live: Integers,
         round_number: int,
         key: int,
         barred: Flags | None = None,
     ) -> Floats:
         """How often each action has the best draw. Estimated, unless a learner knows better."""
-        shares = np.empty((len(names), len(live)))
+        shares = np.empty((len(contexts), len(live)))
         step = max(1, self.most_groups(live) // _POLICY_DRAWS)
-        for start in range(0, len(names), step):
-            batch = names[start : start + step]
+        for start in range(0, len(contexts), step):
+            batch = contexts.take(np.arange(start, min(len(contexts), start + step)))
             of_agent = np.arange(len(batch), dtype=np.int32).repeat(_POLICY_DRAWS)
             scores = self.scores(Contexts(batch, of_agent), live, round_number, key + start)
             if barred is not None:

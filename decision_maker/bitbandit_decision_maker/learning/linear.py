@@ -1,7 +1,6 @@
 """Linear Thompson sampling: a Bayesian ridge regression of reward on features, for each action."""
 
 import math
-from dataclasses import asdict
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,8 @@ from bitbandit_decision_maker.learning.draws import drawn_scores
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.learner import Learner, Snapshot
 from bitbandit_decision_maker.learning.reward_scale import RewardScale
-from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
+from bitbandit_decision_maker.request.features import Features
 from bitbandit_decision_maker.scores import Scores
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.errors import Invalid
@@ -39,6 +39,7 @@ class _Fit(NamedTuple):
 class LinearLearner(Learner):
     """Keeps X'X and X'y in the features' own units, so that rescaling loses no evidence."""
 
+    name = "linear"
     takes_numbers = True
 
     def __init__(self, unbounded: bool) -> None:
@@ -62,20 +63,20 @@ class LinearLearner(Learner):
     def widen(self, action_count: int) -> None:
         self._resize(action_count)
 
-    def check_room(self, names: list[str], action_count: int) -> None:
+    def check_room(self, contexts: ContextTable, action_count: int) -> None:
         most = min(MAX_TERMS, math.isqrt(MAX_CELLS // action_count))
-        width = self._design.width_with(names)
+        width = self._design.width_with(contexts.features)
         if width > most and (width > self._design.width or action_count > len(self._moments)):
             raise Invalid(
                 f"with {action_count} actions the linear learner holds {most - 1} numeric features "
                 f"and categories in all, and this would make {width - 1}"
             )
-        if len(names) * max(width, action_count) > MAX_CELLS:
+        if len(contexts) * max(width, action_count) > MAX_CELLS:
             raise Invalid(f"distinct contexts times features or actions is over {MAX_CELLS}")
 
     def learn(self, evidence: Evidence) -> None:
         self._scale.add(evidence)
-        self._design.extend(evidence.names)
+        self._design.extend(evidence.table.features)
         self._resize(len(self._moments))
         counts, (sums, _) = evidence.counts, evidence.about(self._scale.origin)
         now = max(self._faded_to, evidence.round)
@@ -85,14 +86,15 @@ class LinearLearner(Learner):
             weight = self.fading.weight(evidence.round, now)
             counts, sums = counts * weight, sums * weight
         self._faded_to = now
-        rows = self._design.matrix(evidence.names)
+        rows = self._design.matrix(evidence.table.features)
         _add_rows(
             self._products, self._moments, rows, evidence.contexts, evidence.actions, counts, sums
         )
-        if len(self._seen) == _SHOWN_CONTEXTS and self._seen.keys().isdisjoint(evidence.names):
+        # Objects would have to be given names just to be looked up.
+        if len(self._seen) == _SHOWN_CONTEXTS and isinstance(evidence.table.given, Features):
             return
-        visits = np.bincount(evidence.contexts, evidence.counts, len(evidence.names)).tolist()
-        for name, count in zip(evidence.names, visits, strict=True):
+        visits = np.bincount(evidence.contexts, evidence.counts, len(evidence.table)).tolist()
+        for name, count in zip(evidence.table.names, visits, strict=True):
             if name in self._seen or len(self._seen) < _SHOWN_CONTEXTS:
                 self._seen[name] = self._seen.get(name, 0) + count
 
@@ -116,10 +118,10 @@ class LinearLearner(Learner):
             self._fit = _Fit(standardiser, weights, covariances)
         return self._fit
 
-    def _posteriors(self, names: list[str], live: Integers) -> tuple[Floats, Floats]:
+    def _posteriors(self, contexts: ContextTable, live: Integers) -> tuple[Floats, Floats]:
         """Context by action, in standard units: the mean and deviation of x . weights."""
         fit = self._fitted()
-        rows = self._design.matrix(names) @ fit.standardiser
+        rows = self._design.matrix(contexts.features) @ fit.standardiser
         variances = np.empty((len(live), len(rows)))
         step = max(1, 2**20 // max(1, rows.size))
         for start in range(0, len(live), step):
@@ -130,14 +132,14 @@ class LinearLearner(Learner):
         return means, np.sqrt(np.clip(variances.T, 0, 1e8))
 
     def estimates(
-        self, names: list[str], live: Integers, round_number: int
+        self, contexts: ContextTable, live: Integers, round_number: int
     ) -> tuple[Floats, Floats]:
-        (means, deviations), scale = self._posteriors(names, live), self._scale
+        (means, deviations), scale = self._posteriors(contexts, live), self._scale
         means = scale.origin + scale.mean + scale.deviation * means
         return means if self.unbounded else means.clip(0, 1), scale.deviation * deviations
 
     def scores(self, contexts: Contexts, live: Integers, round_number: int, key: int) -> Scores:
-        means, deviations = self._posteriors(contexts.names, live)
+        means, deviations = self._posteriors(contexts.table, live)
         centre = np.ascontiguousarray(means + _OPTIMISM * deviations, np.float32)
         spread = np.ascontiguousarray(_NARROWING * deviations, np.float32)
         return drawn_scores(contexts, centre, spread, key, self.most_groups(live))
@@ -145,14 +147,14 @@ class LinearLearner(Learner):
     def known_contexts(self) -> tuple[list[str], Floats]:
         return list(self._seen), np.array(list(self._seen.values()))
 
-    def pulls(self, names: list[str], live: Integers, round_number: int) -> None:
+    def pulls(self, contexts: ContextTable, live: Integers, round_number: int) -> None:
         return None
 
     def snapshot(self) -> Snapshot:
         return {
             "terms": list(self._design.columns),
             "origins": list(self._design.origins.items()),
-            "scale": asdict(self._scale),
+            "scale": self._scale.snapshot(),
             "fading": self.fading.periods,
             "faded_to": self._faded_to,
             "seen": self._seen,
@@ -164,7 +166,7 @@ class LinearLearner(Learner):
         columns = {(key, value): column for column, (key, value) in enumerate(snapshot["terms"], 1)}
         self._design, self._scale = (
             Design(columns, dict(snapshot["origins"])),
-            RewardScale(**snapshot["scale"]),
+            RewardScale.restored(snapshot["scale"]),
         )
         self._faded_to, self._seen, self._fit = snapshot["faded_to"], snapshot["seen"], None
         self.fading.periods = snapshot["fading"]

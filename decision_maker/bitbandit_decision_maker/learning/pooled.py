@@ -6,7 +6,7 @@ from bitbandit_decision_maker.learning import pooling
 from bitbandit_decision_maker.learning.draws import drawn_scores
 from bitbandit_decision_maker.learning.learner import Snapshot
 from bitbandit_decision_maker.learning.tabular import TabularLearner
-from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.scores import Scores
 from bitbandit_protocol.arrays import Floats, Integers
 
@@ -20,6 +20,8 @@ _UNBOUNDED_NARROWING = 0.8
 
 
 class PooledLearner(TabularLearner):
+    name = "pooled"
+
     def __init__(self, unbounded: bool) -> None:
         super().__init__(unbounded)
         self._pool = np.zeros((len(pooling.PRIOR_WEIGHTS), 2, 0))
@@ -40,11 +42,11 @@ class PooledLearner(TabularLearner):
         return np.array([self.scale.mean, self.scale.deviation] if self.unbounded else [0.0, 1.0])
 
     def _posteriors(
-        self, names: list[str], live: Integers, round_number: int
+        self, contexts: ContextTable, live: Integers, round_number: int
     ) -> tuple[Floats, Floats]:
         """The panel is the oldest contexts, which are mostly the commonest and the best known."""
         size = min(len(self.row_of), max(_PANEL_CONTEXTS, _PANEL_CELLS // len(live)))
-        panel, rows = np.arange(1, size + 1, dtype=np.int32), self.rows(names)
+        panel, rows = np.arange(1, size + 1, dtype=np.int32), self.rows(contexts)
         common = live, self._units(), not self.unbounded
         fitted = pooling.fit(
             self.table, self._pool, panel, self.row_weights(panel, round_number), *common
@@ -53,17 +55,17 @@ class PooledLearner(TabularLearner):
         return pooling.posteriors(self.table, self._pool, rows, fades, *common, fitted)
 
     def estimates(
-        self, names: list[str], live: Integers, round_number: int
+        self, contexts: ContextTable, live: Integers, round_number: int
     ) -> tuple[Floats, Floats]:
-        means, deviations = self._posteriors(names, live, round_number)
+        means, deviations = self._posteriors(contexts, live, round_number)
         mean, deviation = self._units()
         return self.scale.origin + mean + deviation * means, deviation * deviations
 
     def scores(self, contexts: Contexts, live: Integers, round_number: int, key: int) -> Scores:
-        means, spread = self._posteriors(contexts.names, live, round_number)
+        means, spread = self._posteriors(contexts.table, live, round_number)
         if self.unbounded:
             spread *= _UNBOUNDED_NARROWING
-            self.revive_starved(contexts.names, live, round_number, means, spread)
+            self.revive_starved(contexts.table, live, round_number, means, spread)
         else:
             spread *= _NARROWING
         return drawn_scores(contexts, means, spread, key, self.most_groups(live))

@@ -1,6 +1,7 @@
 """The location and scale of all rewards so far, for learners that must suit any units."""
 
 from dataclasses import dataclass
+from typing import Self
 
 from bitbandit_decision_maker.learning.evidence import Evidence
 
@@ -31,3 +32,15 @@ class RewardScale:
     def deviation(self) -> float:
         variance = self.squares / self.count - self.mean**2 if self.count else 0.0
         return float(variance**0.5) if variance > 0 else abs(self.origin) or 1.0
+
+    def snapshot(self) -> dict[str, float]:
+        return {
+            "origin": self.origin,
+            "count": self.count,
+            "sum": self.sum,
+            "squares": self.squares,
+        }
+
+    @classmethod
+    def restored(cls, saved: dict[str, float]) -> Self:
+        return cls(saved["origin"], saved["count"], saved["sum"], saved["squares"])

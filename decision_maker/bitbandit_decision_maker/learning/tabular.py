@@ -1,6 +1,5 @@
 """Counts by context and action: the memory that `thompson` and `pooled` share."""
 
-from dataclasses import asdict
 from itertools import repeat
 from statistics import NormalDist
 
@@ -10,6 +9,7 @@ from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.learner import Learner, Snapshot
 from bitbandit_decision_maker.learning.reward_scale import RewardScale
+from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_CELLS, MAX_CONTEXTS
@@ -36,25 +36,25 @@ class TabularLearner(Learner):
         if (extra := action_count - self.table.shape[2]) > 0:
             self.table = np.pad(self.table, ((0, 0), (0, 0), (0, extra)))
 
-    def check_room(self, names: list[str], action_count: int) -> None:
+    def check_room(self, contexts: ContextTable, action_count: int) -> None:
         most = min(MAX_CONTEXTS, MAX_CELLS // action_count)
-        if len(self.row_of) + len(names) <= most:
+        if len(self.row_of) + len(contexts) <= most:
             return
-        new = sum(name not in self.row_of for name in names)
+        new = sum(name not in self.row_of for name in contexts.names)
         if len(self.row_of) + new > most and (new or action_count > self.table.shape[2]):
             raise Invalid(
                 f"a bandit with {action_count} actions holds at most {most} contexts, and this "
                 f'would make {len(self.row_of) + new}; use fewer, or features and learner "linear"'
             )
 
-    def rows(self, names: list[str]) -> Integers:
-        return np.fromiter(map(self.row_of.get, names, repeat(0)), np.int32, len(names))
+    def rows(self, contexts: ContextTable) -> Integers:
+        return np.fromiter(map(self.row_of.get, contexts.names, repeat(0)), np.int32, len(contexts))
 
-    def _rows_made(self, names: list[str]) -> Integers:
-        rows = self.rows(names)
+    def _rows_made(self, contexts: ContextTable) -> Integers:
+        rows = self.rows(contexts)
         if np.count_nonzero(rows) < len(rows):
             for place in (rows == 0).nonzero()[0].tolist():
-                rows[place] = self.row_of[names[place]] = len(self.row_of) + 1
+                rows[place] = self.row_of[contexts.names[place]] = len(self.row_of) + 1
             if (short := len(self.row_of) + 1 - len(self.table)) > 0:
                 extra = short + len(self.table) // 2
                 self.table = np.pad(self.table, ((0, extra), (0, 0), (0, 0)))
@@ -63,7 +63,7 @@ class TabularLearner(Learner):
 
     def learn(self, evidence: Evidence) -> None:
         self.scale.add(evidence)
-        rows = self._rows_made(evidence.names)
+        rows = self._rows_made(evidence.table)
         columns = np.array([evidence.counts, *evidence.about(self.scale.origin)])
         now = np.maximum(self.faded_to[rows], evidence.round)
         if self.fading:
@@ -85,28 +85,33 @@ class TabularLearner(Learner):
         weights: Floats = self.fading.weight(self.faded_to[rows], round_number)
         return weights
 
-    def cells(self, names: list[str], live: Integers, round_number: int) -> Floats:
+    def cells(self, contexts: ContextTable, live: Integers, round_number: int) -> Floats:
         """Statistic by context by live action."""
-        rows = self.rows(names)
+        rows = self.rows(contexts)
         cells: Floats = self.table[rows].take(live, axis=2).transpose(1, 0, 2)
         return cells * self.row_weights(rows, round_number)[:, None]
 
-    def pulls(self, names: list[str], live: Integers, round_number: int) -> Floats:
-        pulls: Floats = self.cells(names, live, round_number)[PULLS]
+    def pulls(self, contexts: ContextTable, live: Integers, round_number: int) -> Floats:
+        pulls: Floats = self.cells(contexts, live, round_number)[PULLS]
         return pulls
 
     def known_contexts(self) -> tuple[list[str], Floats]:
         return list(self.row_of), self.table[1 : len(self.row_of) + 1, PULLS].sum(axis=1)
 
     def revive_starved(
-        self, names: list[str], live: Integers, round_number: int, means: Floats, spread: Floats
+        self,
+        contexts: ContextTable,
+        live: Integers,
+        round_number: int,
+        means: Floats,
+        spread: Floats,
     ) -> None:
         """Widen the draws of actions with too few pulls, until they win now and then.
 
         An unbounded reward may be huge and rare, and no variance seen so far rules that out. So
         every action gets pulls in proportion to the square root of its context's.
         """
-        pulls = self.pulls(names, live, round_number)
+        pulls = self.pulls(contexts, live, round_number)
         starved = pulls < _LEAST_PULLS * np.sqrt(pulls.mean(axis=1, keepdims=True))
         gaps = means.max(axis=1, keepdims=True) - means
         np.maximum(
@@ -116,19 +121,18 @@ class TabularLearner(Learner):
         )
 
     def as_evidence(self, live: Integers, round_number: int) -> Evidence:
-        """All that is known of the live actions, which it names by their place in `live`."""
-        cells = self.cells(names := list(self.row_of), live, round_number)
+        cells = self.cells(table := ContextTable(list(self.row_of)), live, round_number)
         contexts, actions = (each.astype(np.int32) for each in np.nonzero(cells[PULLS] > 0))
         # Bounded rewards keep no squares. Their sums are the most that those could be.
         counts, sums, squares = (cells[each, contexts, actions] for each in (PULLS, SUMS, -1))
-        return Evidence(0, names, contexts, actions, counts, sums, squares, self.scale.origin)
+        return Evidence(0, table, contexts, actions, counts, sums, squares, self.scale.origin)
 
     def snapshot(self) -> Snapshot:
         used = len(self.row_of) + 1
         rows, actions = np.nonzero(self.table[:used].any(axis=1))
         return {
             "names": list(self.row_of),
-            "scale": asdict(self.scale),
+            "scale": self.scale.snapshot(),
             "fading": self.fading.periods,
             "faded_to": self.faded_to[:used],
             "rows": rows.astype(np.int32),
@@ -137,8 +141,8 @@ class TabularLearner(Learner):
         }
 
     def restore(self, snapshot: Snapshot) -> None:
-        self._rows_made(snapshot["names"])
-        self.scale = RewardScale(**snapshot["scale"])
+        self._rows_made(ContextTable(snapshot["names"]))
+        self.scale = RewardScale.restored(snapshot["scale"])
         self.fading.periods = snapshot["fading"]
         self.faded_to[: len(snapshot["faded_to"])] = snapshot["faded_to"]
         self.table[:] = 0

@@ -4,7 +4,7 @@ import numpy as np
 
 from bitbandit_decision_maker.learning.exact_policy import thompson_policy
 from bitbandit_decision_maker.learning.tabular import PULLS, SQUARES, SUMS, TabularLearner
-from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.scores import Scores, draw_groups
 from bitbandit_protocol.arrays import Flags, Floats, Integers
 
@@ -12,19 +12,21 @@ from bitbandit_protocol.arrays import Flags, Floats, Integers
 class ThompsonLearner(TabularLearner):
     """Beta(1, 1) priors. For unbounded rewards, a normal prior worth one typical reward."""
 
+    name = "thompson"
+
     def beta_parameters(
-        self, names: list[str], live: Integers, round_number: int
+        self, contexts: ContextTable, live: Integers, round_number: int
     ) -> tuple[Floats, Floats]:
         """A reward of 0.3 counts as 0.3 of a success and 0.7 of a failure."""
-        cells = self.cells(names, live, round_number)
+        cells = self.cells(contexts, live, round_number)
         return 1 + cells[SUMS], 1 + cells[PULLS] - cells[SUMS]
 
     def estimates(
-        self, names: list[str], live: Integers, round_number: int
+        self, contexts: ContextTable, live: Integers, round_number: int
     ) -> tuple[Floats, Floats]:
         if not self.unbounded:
-            return _beta_moments(*self.beta_parameters(names, live, round_number))
-        cells = self.cells(names, live, round_number)
+            return _beta_moments(*self.beta_parameters(contexts, live, round_number))
+        cells = self.cells(contexts, live, round_number)
         weight, typical = 1 + cells[PULLS], self.scale.mean
         means = (typical + cells[SUMS]) / weight
         scatter = np.maximum(0, typical**2 + cells[SQUARES] - weight * means**2)
@@ -34,28 +36,28 @@ class ThompsonLearner(TabularLearner):
 
     def policy(
         self,
-        names: list[str],
+        contexts: ContextTable,
         live: Integers,
         round_number: int,
         key: int,
         barred: Flags | None = None,
     ) -> Floats:
         if self.unbounded:
-            return super().policy(names, live, round_number, key, barred)
-        return thompson_policy(*self.beta_parameters(names, live, round_number), barred)
+            return super().policy(contexts, live, round_number, key, barred)
+        return thompson_policy(*self.beta_parameters(contexts, live, round_number), barred)
 
     def scores(self, contexts: Contexts, live: Integers, round_number: int, key: int) -> Scores:
         random = np.random.default_rng(key)
         group_of_agent, rows = draw_groups(contexts, self.most_groups(live))
         if self.unbounded:
-            centre, spread = self.estimates(contexts.names, live, round_number)
+            centre, spread = self.estimates(contexts.table, live, round_number)
             centre -= self.scale.origin + self.scale.mean
             centre /= self.scale.deviation
             spread /= self.scale.deviation
-            self.revive_starved(contexts.names, live, round_number, centre, spread)
+            self.revive_starved(contexts.table, live, round_number, centre, spread)
             draws = random.normal(centre[rows], spread[rows])
         else:
-            alpha, beta = self.beta_parameters(contexts.names, live, round_number)
+            alpha, beta = self.beta_parameters(contexts.table, live, round_number)
             centre, spread = _beta_moments(alpha, beta)
             draws = random.beta(alpha[rows], beta[rows])
         single = np.float32

@@ -1,4 +1,4 @@
-"""A round's contexts: its distinct names, and which one each agent has."""
+"""A round's contexts: a table of the distinct ones, and which row each agent has."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from bitbandit_decision_maker.kernels import kernel
-from bitbandit_decision_maker.request.features import FeatureNames, names_of_features
+from bitbandit_decision_maker.request.features import Features
 from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_AGENTS, MAX_NAME_CHARACTERS
@@ -18,31 +18,67 @@ ContextList = Sequence[Any] | Integers
 _KERNEL_PAYS_FROM_AGENTS = 500
 
 
+class ContextTable:
+    """Distinct contexts, given by name or by features. The other form is made on demand.
+
+    `quantity_names` are the features that a caller gave as numbers.
+    """
+
+    def __init__(self, given: list[str] | Features, quantity_names: Sequence[str] = ()) -> None:
+        self.given, self.quantity_names = given, quantity_names
+
+    def __len__(self) -> int:
+        return len(self.given)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self.given.names() if isinstance(self.given, Features) else self.given
+
+    @cached_property
+    def features(self) -> Features:
+        return self.given if isinstance(self.given, Features) else Features.of_names(self.given)
+
+    def take(self, rows: Integers) -> "ContextTable":
+        if isinstance(given := self.given, Features):
+            return ContextTable(given.take(rows))
+        return ContextTable([given[row] for row in rows.tolist()])
+
+
 @dataclass(frozen=True)
 class Contexts:
-    """`names` are in order of first appearance, so a list and an array give the same frames."""
+    """Rows are in order of first appearance, so a list and an array give the same frames."""
 
-    names: list[str]
+    table: ContextTable
     of_agent: Integers
 
     def __len__(self) -> int:
         return len(self.of_agent)
 
+    @property
+    def names(self) -> list[str]:
+        return self.table.names
+
     @cached_property
     def counts(self) -> Integers:
-        return np.bincount(self.of_agent, minlength=len(self.names))
+        return np.bincount(self.of_agent, minlength=len(self.table))
 
     def agent_names(self) -> list[str]:
         return [self.names[index] for index in self.of_agent.tolist()]
 
     @classmethod
-    def of_names(cls, names: list[str]) -> Self:
+    def of_names(cls, names: Sequence[str], quantity_names: Sequence[str] = ()) -> Self:
         distinct, of_agent = _factorise(names)
-        keep = isinstance(names, FeatureNames) and len(distinct) == len(names)
-        return cls(names if keep else distinct, of_agent)
+        return cls(ContextTable(distinct, quantity_names), of_agent)
 
     @classmethod
-    def checked(cls, values: ContextList, numeric_features: bool = False) -> Self:
+    def of_features(cls, features: Features) -> Self:
+        rows = np.hstack((features.places, features.values.view(np.int64)))
+        firsts, of_agent = _first_appearances(rows)
+        distinct = features if len(firsts) == len(features) else features.take(firsts)
+        return cls(ContextTable(distinct, features.quantity_names), of_agent)
+
+    @classmethod
+    def checked(cls, values: ContextList) -> Self:
         """A caller's contexts: names, an integer array, or objects of features."""
         if isinstance(values, str | bytes | dict) or getattr(values, "ndim", 1) != 1:
             raise Invalid("contexts must be a flat list with one entry for each agent")
@@ -52,29 +88,26 @@ class Contexts:
             array = np.asarray(values)
             if array.dtype.kind in "iu":
                 numbers, of_agent = _factorise_integers(array)
-                return cls(list(map(str, numbers)), of_agent)
+                return cls(ContextTable(list(map(str, numbers))), of_agent)
             values = array.tolist()
         assert not isinstance(values, np.ndarray)
         kinds = set(map(type, values))
         if kinds == {str} or kinds == {int}:
             distinct, of_agent = _factorise(values)
-            if kinds == {int}:
-                return cls(list(map(as_name, distinct)), of_agent)
-            if max(map(len, distinct)) <= MAX_NAME_CHARACTERS and "".join(distinct).isascii():
-                return cls(distinct, of_agent)
-            return cls(list(map(as_name, distinct)), of_agent)
-        if kinds == {dict}:
-            return cls.of_names(names_of_features(values, numeric_features))
-        objects = iter(
-            names_of_features([v for v in values if isinstance(v, dict)], numeric_features)
-        )
-        names = []
+            plain = kinds == {str} and "".join(distinct).isascii()
+            if not plain or max(map(len, distinct)) > MAX_NAME_CHARACTERS:
+                distinct = list(map(as_name, distinct))
+            return cls(ContextTable(distinct), of_agent)
+        features = Features.of_objects([value for value in values if isinstance(value, dict)])
+        if len(features) == len(values):
+            return cls.of_features(features)
+        objects, names = iter(features.names()), []
         try:
             for value in values:
                 names.append(next(objects) if isinstance(value, dict) else as_name(value))
         except Invalid as error:
             raise Invalid(f"contexts[{len(names)}]: {error}") from None
-        return cls.of_names(names)
+        return cls.of_names(names, features.quantity_names)
 
 
 def _factorise(values: Sequence[Any]) -> tuple[list[Any], Integers]:
@@ -86,27 +119,38 @@ def _factorise(values: Sequence[Any]) -> tuple[list[Any], Integers]:
 def _factorise_integers(values: Integers) -> tuple[list[int], Integers]:
     if len(values) < _KERNEL_PAYS_FROM_AGENTS:
         return _factorise(values.tolist())
-    distinct, of_agent = _first_appearances(values.astype(np.int64))
-    return distinct.astype(values.dtype).tolist(), of_agent
+    firsts, of_agent = _first_appearances(values.astype(np.int64)[:, None])
+    return values.take(firsts).tolist(), of_agent
 
 
 @kernel
-def _first_appearances(values: Integers) -> tuple[Integers, Integers]:
-    """An open-addressed hash table, at most half full."""
+def _first_appearances(rows: Integers) -> tuple[Integers, Integers]:
+    """Where each distinct row first stands, and which of those each row is.
+
+    It uses an open-addressed hash table that is at most half full.
+    """
+    count, width = rows.shape
     bits = 1
-    while 1 << bits < 2 * len(values):
+    while 1 << bits < 2 * count:
         bits += 1
     slots = np.zeros(1 << bits, np.int32)
-    distinct = np.empty(len(values), np.int64)
-    of_agent = np.empty(len(values), np.int32)
-    count, last_slot = 0, len(slots) - 1
-    for agent, value in enumerate(values):
-        slot = (value * 0x2545F4914F6CDD1D >> (64 - bits)) & last_slot
-        while slots[slot] and distinct[slots[slot] - 1] != value:
+    firsts, of_row = np.empty(count, np.int32), np.empty(count, np.int32)
+    found, last_slot = 0, len(slots) - 1
+    for row in range(count):
+        mixed = 0
+        for column in range(width):
+            mixed = ((mixed ^ mixed >> 32) + rows[row, column]) * 0x2545F4914F6CDD1D
+        slot = mixed >> (64 - bits) & last_slot
+        while slots[slot]:
+            first, same = firsts[slots[slot] - 1], True
+            for column in range(width):
+                same &= rows[first, column] == rows[row, column]
+            if same:
+                break
             slot = (slot + 1) & last_slot
         if not slots[slot]:
-            distinct[count] = value
-            count += 1
-            slots[slot] = count
-        of_agent[agent] = slots[slot] - 1
-    return distinct[:count], of_agent
+            firsts[found] = row
+            found += 1
+            slots[slot] = found
+        of_row[row] = slots[slot] - 1
+    return firsts[:found], of_row

@@ -1,120 +1,167 @@
-"""Contexts given as objects. An object's name is its JSON text with the keys in order.
+"""Contexts given as objects, held as columns of numbers.
 
-Strings and booleans are categories, numbers are quantities, and null is left out. Objects with
-the same keys are handled a column at a time, which is several times quicker than one by one.
+Strings and booleans are categories, numbers are quantities, and null is left out. An object's name
+is its JSON text with the keys in order, and is written only if someone asks for it.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from pydantic_core import from_json, to_json
 
+from bitbandit_protocol.arrays import Flags, Floats, Integers
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_FEATURE_MAGNITUDE, MAX_FEATURES
 from bitbandit_protocol.names import as_name
 
-Features = dict[str, Any]
-NUMBERS = frozenset({int, float})
-_PLAIN = NUMBERS | {str, bool}
+FeatureObject = dict[str, Any]
+# A quantity is (feature, None), and a category is (feature, value).
+Term = tuple[str, str | bool | None]
+NO_TERM = -1
+_NUMBERS = frozenset({int, float})
 
 
-class FeatureNames(list[str]):
-    """Names just made from objects. If all are alike, `columns` saves parsing them back."""
+@dataclass(frozen=True, eq=False)
+class Features:
+    """A row for each context, which lists its terms in the order of their features' names.
 
-    columns: dict[str, tuple[Any, ...]] | None = None
+    `places` are positions in `terms`, and short rows end with NO_TERM. `values` holds each
+    quantity, and 1 for a category.
+    """
+
+    terms: list[Term]
+    places: Integers
+    values: Floats
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    @classmethod
+    def of_objects(cls, objects: Sequence[FeatureObject]) -> Self:
+        if (width := max(map(len, objects), default=0)) > MAX_FEATURES:
+            raise Invalid(f"a context has {width} features, and the limit is {MAX_FEATURES}")
+        terms: dict[Term, int] = {}
+        places = np.full((len(objects), width), NO_TERM, np.int32)
+        values = np.zeros(places.shape)
+        for rows, columns in _columns(objects):
+            for index, (feature, column) in enumerate(columns):
+                places[rows, index], values[rows, index] = _encoded(feature, column, terms)
+        if (gaps := places == NO_TERM).any():
+            order = gaps.argsort(axis=1, kind="stable")
+            places, values = (
+                np.take_along_axis(places, order, 1),
+                np.take_along_axis(values, order, 1),
+            )
+        # Adding zero turns -0.0 into 0.0, so that equal values have equal bits.
+        return cls(list(terms), places, values + 0.0)
+
+    @classmethod
+    def of_names(cls, names: Sequence[str]) -> Self:
+        objects = list(map(object_of_name, names))
+        try:
+            return cls.of_objects(objects)
+        except Invalid:
+            # Some name only looks like an object of features.
+            pairs = zip(names, objects, strict=True)
+            return cls.of_objects([each if _is_valid(each) else {"": n[:64]} for n, each in pairs])
+
+    def take(self, rows: Integers) -> Self:
+        return type(self)(self.terms, self.places[rows], self.values[rows])
+
+    @cached_property
+    def holds_quantity(self) -> Flags:
+        """Where in `values` there is a quantity."""
+        by_term = np.array([category is None for _, category in self.terms] + [False])
+        return by_term.take(self.places)
+
+    @property
+    def quantity_names(self) -> list[str]:
+        return [feature for feature, category in self.terms if category is None]
+
+    def names(self) -> list[str]:
+        starts = [
+            b",%b:%b" % (to_json(feature), b"" if category is None else to_json(category))
+            for feature, category in self.terms
+        ]
+        members = np.array([*starts, b""], object).take(self.places)
+        if numbers := self.values[self.holds_quantity].tolist():
+            # 17.0 and 17 are one value, and make one name.
+            shown = [int(v) if v.is_integer() and abs(v) < 2**53 else v for v in numbers]
+            members[self.holds_quantity] += np.array(to_json(shown)[1:-1].split(b","), object)
+        return [f"{{{b''.join(row)[1:].decode()}}}" for row in members.tolist()]
 
 
-def columns_of(
-    objects: Sequence[Features],
-) -> Iterator[tuple[list[int], dict[str, tuple[Any, ...]]]]:
-    """For each set of keys: the positions of the objects that have it, and their values by key."""
+def _columns(
+    objects: Sequence[FeatureObject],
+) -> Iterator[tuple[slice | Integers, list[tuple[str, Sequence[Any]]]]]:
+    """For each set of keys: the objects that have it, and their values by feature, in order."""
     alike = defaultdict(list)
     for position, keys in enumerate(map(tuple, objects)):
         alike[keys].append(position)
     for keys, positions in alike.items():
-        values = map(dict.values, map(objects.__getitem__, positions))
-        yield positions, dict(zip(keys, zip(*values, strict=True), strict=True))
+        if not all(isinstance(key, str) for key in keys):
+            raise Invalid("the names of features must be strings")
+        columns = zip(*map(dict.values, map(objects.__getitem__, positions)), strict=True)
+        rows = slice(None) if len(alike) == 1 else np.array(positions)
+        yield rows, sorted(zip(map(as_name, keys), columns, strict=True))
 
 
-def _members(key: str, column: Sequence[Any], numeric: bool) -> list[str]:
-    """Each value checked, and written as `,"key":value`. A null is the empty string."""
+def _encoded(feature: str, column: Sequence[Any], terms: dict[Term, int]) -> tuple[Any, Any]:
+    """One feature's places and values. New terms are added to `terms`."""
     kinds = set(map(type, column))
     if any(issubclass(kind, np.generic) for kind in kinds):
         column = [value.item() if isinstance(value, np.generic) else value for value in column]
         kinds = set(map(type, column))
-    if kinds & NUMBERS:
-        if not numeric:
-            raise Invalid(
-                f'the feature {key!r:.40} is a number, which needs learner "linear"; '
-                "send it as a string to make it a category"
-            )
-        numbers = column if kinds <= NUMBERS else [v for v in column if type(v) in NUMBERS]
-        if not sum(map(abs, numbers)) <= MAX_FEATURE_MAGNITUDE and not all(
-            abs(v) <= MAX_FEATURE_MAGNITUDE for v in numbers
-        ):
-            raise Invalid(f"the feature {key!r:.40} is not within ±{MAX_FEATURE_MAGNITUDE:g}")
-    if float in kinds:
-        # 17.0 and 17 are one value, and must make one name.
-        column = [
-            int(v) if type(v) is float and v.is_integer() and abs(v) < 2**53 else v for v in column
-        ]
-    start, plain = f",{to_json(key).decode()}:", NUMBERS | {bool}
-    if kinds == {str}:
-        written = {value: start + to_json(as_name(value)).decode() for value in set(column)}
-        return list(map(written.__getitem__, column))
-    if kinds <= plain:
-        return (start + to_json(column)[1:-1].decode().replace(",", "\n" + start)).split("\n")
-    return [
-        "" if v is None else start + to_json(v if type(v) in plain else as_name(v)).decode()
-        for v in column
+    if kinds <= _NUMBERS:
+        return terms.setdefault((feature, None), len(terms)), _quantities(feature, column)
+    if kinds == {str} or kinds == {bool}:
+        found = {v: terms.setdefault(_term(feature, v), len(terms)) for v in dict.fromkeys(column)}
+        return list(map(found.__getitem__, column)), 1.0
+    places = [
+        NO_TERM if value is None else terms.setdefault(_term(feature, value), len(terms))
+        for value in column
     ]
+    numbers = [value if type(value) in _NUMBERS else value is not None for value in column]
+    return places, _quantities(feature, numbers)
 
 
-def names_of_features(objects: Sequence[Features], numeric: bool) -> FeatureNames:
-    names = FeatureNames(["{}"] * len(objects))
-    for positions, columns in columns_of(objects):
-        if len(columns) > MAX_FEATURES:
-            raise Invalid(f"a context has {len(columns)} features, and the limit is {MAX_FEATURES}")
-        if not all(isinstance(key, str) for key in columns):
-            raise Invalid("the names of features must be strings")
-        keys = sorted(map(as_name, columns))
-        try:
-            members = [_members(key, columns[key], numeric) for key in keys]
-        except OverflowError:
-            raise Invalid(f"a feature is not within ±{MAX_FEATURE_MAGNITUDE:g}") from None
-        for position, text in zip(
-            positions, map("".join, zip(*members, strict=True)), strict=False
-        ):
-            names[position] = f"{{{text[1:]}}}"
-        if len(positions) == len(objects) and _PLAIN.issuperset(
-            map(type, chain(*columns.values()))
-        ):
-            names.columns = {key: columns[key] for key in keys}
-    return names
+def _term(feature: str, value: object) -> Term:
+    if type(value) in _NUMBERS:
+        return feature, None
+    return feature, value if isinstance(value, bool) else as_name(value)
 
 
-def columns_of_names(names: list[str]) -> Iterable[tuple[list[int], dict[str, tuple[Any, ...]]]]:
-    if isinstance(names, FeatureNames) and names.columns is not None:
-        return [(list(range(len(names))), names.columns)]
-    return columns_of(list(map(features_of_name, names)))
+def _quantities(feature: str, column: Sequence[float]) -> Floats:
+    with suppress(OverflowError):
+        if np.abs(numbers := np.array(column, np.float64)).max() <= MAX_FEATURE_MAGNITUDE:
+            return numbers
+    raise Invalid(f"the feature {feature!r:.40} is not within ±{MAX_FEATURE_MAGNITUDE:g}")
+
+
+def _is_valid(features: FeatureObject) -> bool:
+    with suppress(Invalid):
+        Features.of_objects([features])
+        return True
+    return False
 
 
 def respelled(name: str) -> str:
     """If `name` is the JSON of an object, however spaced or ordered, that object's own name."""
-    if "" not in (features := features_of_name(name)):
-        with suppress(Invalid):
-            return names_of_features([features], numeric=True)[0]
-    return name
+    features = object_of_name(name)
+    if "" in features or not _is_valid(features):
+        return name
+    return Features.of_objects([features]).names()[0]
 
 
-def features_of_name(name: str) -> Features:
-    """The object behind a name. Any other name is one categorical feature."""
+def object_of_name(name: str) -> FeatureObject:
+    """The object behind a name. Any other name is one category of a feature with no name."""
     if name.startswith("{"):
         with suppress(ValueError):
-            features: Features = from_json(name, allow_inf_nan=False)
+            features: FeatureObject = from_json(name, allow_inf_nan=False)
             return features
     return {"": name}

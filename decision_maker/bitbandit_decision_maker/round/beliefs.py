@@ -40,11 +40,11 @@ class RoundBeliefs:
         counts = np.bincount(of_agent, minlength=len(everyone.names)).astype(float)
         counts[: len(known)] += evidence
         return Policy(
-            self.learner.policy(everyone.names, self.live, self.round, self.key),
+            self.learner.policy(everyone.table, self.live, self.round, self.key),
             counts / counts.sum(),
             of_agent,
             len(known),
-            self.learner.estimates(everyone.names, self.live, self.round)[0],
+            self.learner.estimates(everyone.table, self.live, self.round)[0],
         )
 
     def any_barred(self, actions: Integers) -> bool:

@@ -8,8 +8,6 @@ from bitbandit_protocol.link.frames import FROM_SETUP, OLDEST_CITABLE_ROUNDS
 from bitbandit_protocol.payloads.decoding import first_state
 from bitbandit_protocol.payloads.shared_round import State
 
-DEFAULT_CONTROLLER = "default"
-
 
 @dataclass
 class Channel:

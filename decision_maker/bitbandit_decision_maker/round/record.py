@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.errors import Pruned, Refusal, Unknown
 from bitbandit_protocol.link.control import Setup
@@ -39,6 +40,10 @@ class Round:
     @property
     def agents(self) -> int:
         return len(self.actions)
+
+    @property
+    def request(self) -> RoundRequest:
+        return RoundRequest(self.contexts, self.setup.controller)
 
     def counted_rewards(self) -> Floats:
         """Those given, and the defaults applied."""

@@ -4,15 +4,12 @@ import math
 import secrets
 from typing import NamedTuple
 
+from bitbandit_decision_maker.coding.scheme import Scheme
 from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.errors import Invalid
-from bitbandit_protocol.link.control import Setup, StateKind
+from bitbandit_protocol.link.control import Setup
 from bitbandit_protocol.link.frames import header_bytes
 from bitbandit_protocol.rest.settings import Settings
-
-# With no `effort`: 10 bits for rounds of up to 1,024 agents, 9 up to 2,048, and 8 above.
-_DEFAULT_WINDOW_BITS = (20, 8, 10)
-_FAMILIES = {"trellis": StateKind.ACTION_SHARES, "marginal": StateKind.ONE_CENTROID}
 
 
 class Identity(NamedTuple):
@@ -48,21 +45,21 @@ def check_cap(setup: Setup, agents: int, tag_bytes: int) -> None:
         )
 
 
-def setup_from(settings: Settings, identity: Identity | Setup, tag_bytes: int) -> Setup:
+def setup_from(
+    settings: Settings, scheme: Scheme, identity: Identity | Setup, tag_bytes: int
+) -> Setup:
     assert settings.seed is not None
     bits = settings.controller_bits.get(identity.controller, settings.bits_per_agent)
-    cap, effort = settings.max_frame_bytes, settings.effort
+    cap = settings.max_frame_bytes
     holdout_parts = math.ceil(settings.holdout * SCALE)
     exploration_parts = math.ceil(settings.exploration * SCALE)
     fallback = settings.fallback_action if any(settings.barred.values()) else None
-    trellis = settings.scheme == "trellis"
-    window_bits = (0, 2 * effort + 6, 2 * effort + 6) if effort else _DEFAULT_WINDOW_BITS
     setup = Setup(
         **{field: getattr(identity, field) for field in Identity._fields},
         seed=settings.seed,
         actions=tuple(settings.actions),
-        state_kind=_FAMILIES.get(settings.scheme, StateKind.CODEBOOK),
-        bits_per_agent=float(math.ceil(bits)) if settings.scheme == "paper-cluster" else bits,
+        state_kind=scheme.state_kind,
+        bits_per_agent=bits,
         max_frame_bytes=None if cap is None else cap - tag_bytes,
         unbounded_rewards=settings.reward_model == "gaussian",
         external=settings.delivery == "external",
@@ -72,7 +69,6 @@ def setup_from(settings: Settings, identity: Identity | Setup, tag_bytes: int) -
         exploration_parts=exploration_parts,
         uniform_actions=tuple(safe_actions(settings)) if holdout_parts or exploration_parts else (),
         notice_ms=max(1, round(settings.reward_wait_seconds * 1000 / 2)),
-        window_bits=window_bits if trellis else (0, 0, 0),
     )
     check_cap(setup, 1, tag_bytes)
-    return setup
+    return scheme.adjusted(setup, settings)

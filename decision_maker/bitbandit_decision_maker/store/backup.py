@@ -1,8 +1,6 @@
 """Backup and restore while serving. A backup is an SQLite file, whichever database is in use."""
 
 import sqlite3
-import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
@@ -10,20 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from fastapi import Request, Response
-from fastapi.responses import FileResponse
 from pydantic_core import from_json, to_json
-from starlette.background import BackgroundTask
-from starlette.requests import ClientDisconnect
 
 from bitbandit_decision_maker.store import tables
 from bitbandit_decision_maker.store.bandit_store import issue
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
+from bitbandit_decision_maker.store.migrations import SCHEMA
 from bitbandit_protocol.errors import Conflict, Invalid, Refusal, Unavailable, Unknown
-from bitbandit_protocol.rest.media import BYTES_TYPE
-from bitbandit_serving.storage.database import Database, Transaction, check_stamp, sqlite_address
-from bitbandit_serving.web.bodies import documented
-from bitbandit_serving.web.server import Server
+from bitbandit_serving.storage.database import Database, Transaction, sqlite_address
 
 _ROWS_AT_ONCE = 64
 _INSERTS = {table: table.insert() for table in (*tables.BANDIT_TABLES, tables.OUTBOX.refused_table)}
@@ -37,7 +29,15 @@ _LOWEST_REFUSED = sa.select(sa.func.min(tables.OUTBOX.refused_table.c.id))
 
 def write_backup(database: Database, folder: Path) -> Path:
     """Every table as of one moment. Writers are not held up."""
-    copy = Database(tables.SERVICE, tables.TABLES, tables.SCHEMA_VERSION, folder)
+    try:
+        _copy_tables(database, folder)
+    except sa.exc.OperationalError as error:
+        raise Unavailable(f"the backup could not be written: {error.orig}") from None
+    return Path(str(sqlite_address(folder, SCHEMA.service).database))
+
+
+def _copy_tables(database: Database, folder: Path) -> None:
+    copy = Database(SCHEMA, folder)
     with closing(copy), database.engine.connect() as source, copy.engine.connect() as target:
         snapshot = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ" if database.shared else "BEGIN"
         source.exec_driver_sql(snapshot)
@@ -49,7 +49,6 @@ def write_backup(database: Database, folder: Path) -> Path:
             for rows in found.mappings().partitions():
                 target.execute(table.insert(), list(map(dict, rows)))
         target.commit()
-    return Path(str(sqlite_address(folder, tables.SERVICE).database))
 
 
 def _rows(source: sqlite3.Connection, table: sa.Table, handle: int) -> Iterator[dict[str, Any]]:
@@ -64,9 +63,7 @@ def _restore_bandit(
     for table in tables.BANDIT_TABLES:
         for row in _rows(source, table, old):
             if table is tables.bandits:
-                progress = from_json(row["progress"])
-                progress["token"], progress["journal"]["handle"] = token, handle
-                row["progress"] = to_json(progress)
+                row["progress"] = to_json(from_json(row["progress"]) | {"token": token})
             transaction.write(_INSERTS[table], **row | {"handle": handle})
     for row in _rows(source, tables.OUTBOX.table, old):
         # Ids below zero cannot meet those that the outbox gives.
@@ -90,13 +87,14 @@ def _restore_bandit(
 
 @contextmanager
 def _readable(path: Path) -> Iterator[sqlite3.Connection]:
+    """The backup, brought up to today's schema in place: `path` must be a copy."""
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True)) as source:
+        with closing(sqlite3.connect(path)) as source:
             source.row_factory = sqlite3.Row
-            stamp = source.execute("SELECT service, version FROM schema_stamp").fetchone()
-            check_stamp(tuple(stamp), tables.SERVICE, tables.SCHEMA_VERSION)
+            source.execute("SELECT version FROM schema_stamp")
             if (verdict := source.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise sqlite3.DatabaseError(verdict)
+            Database(SCHEMA, path.parent, f"sqlite:///{path}").close()
             yield source
     except Refusal:
         raise
@@ -129,48 +127,3 @@ def restore(end: DecisionMaker, path: Path, may_replace: bool, now: float) -> li
                 _restore_bandit(end, transaction, source, old_handle, now)
     end.resume()
     return list(saved)
-
-
-def add_backup_routes(server: Server, end: DecisionMaker) -> None:
-    app, run = server.app, server.workers.run
-
-    def scratch() -> tempfile.TemporaryDirectory[str]:
-        """Beside the data, since the system's temporary folder is often small."""
-        server.options.data_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
-        return tempfile.TemporaryDirectory(prefix="backup-", dir=server.options.data_dir)
-
-    @app.get(
-        "/v1/backup",
-        tags=["service"],
-        response_class=FileResponse,
-        responses={200: {"content": {BYTES_TYPE: {}}}},
-    )
-    async def download_backup() -> Response:
-        """Every bandit as of one moment, as an SQLite file."""
-        try:
-            folder = scratch()
-            path = await run(lambda: write_backup(end.database, Path(folder.name)))
-        except (OSError, sa.exc.OperationalError) as error:
-            raise Unavailable(f"the backup could not be written: {error}") from None
-        return FileResponse(
-            path,
-            media_type=BYTES_TYPE,
-            filename="bitbandit.backup",
-            background=BackgroundTask(folder.cleanup),
-        )
-
-    @app.post(
-        "/v1/restore", tags=["service"], openapi_extra=documented(None, binary_type=BYTES_TYPE)
-    )
-    async def restore_backup(request: Request, replace: bool = False) -> dict[str, list[str]]:
-        """Bring back a backup's bandits. Those of the same name go only if `replace` is true."""
-        try:
-            with scratch() as folder:
-                with (path := Path(folder) / "upload").open("wb") as file:
-                    async for chunk in request.stream():
-                        file.write(chunk)
-                names = await run(lambda: restore(end, path, replace, time.time()))
-        except (OSError, ClientDisconnect) as error:
-            raise Unavailable(f"the backup could not be received: {error}") from None
-        await server.deliver_queued()
-        return {"restored": names}

@@ -9,19 +9,17 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 from pydantic_core import from_json, to_json
 
+from bitbandit_decision_maker import snapshot
 from bitbandit_decision_maker.bandit import Bandit
+from bitbandit_decision_maker.coding.scheme import Scheme
 from bitbandit_decision_maker.learning.evidence import Evidence
-from bitbandit_decision_maker.round.channel import Channel
-from bitbandit_decision_maker.round.ledger import Ledger
-from bitbandit_decision_maker.round.lift import Lift
-from bitbandit_decision_maker.round.meter import Meter
+from bitbandit_decision_maker.registry import installed
 from bitbandit_decision_maker.store import tables
 from bitbandit_decision_maker.store.journal import Journal
 from bitbandit_decision_maker.store.tables import bandits, channels, issued, setups
 from bitbandit_protocol.errors import Conflict, Invalid, Refusal, Unavailable, Unknown
 from bitbandit_protocol.limits import MAX_BANDITS
 from bitbandit_protocol.link.control import Setup, SetupFrame, read_control
-from bitbandit_protocol.payloads.decoding import unpack_state
 from bitbandit_protocol.rest.settings import Settings
 from bitbandit_serving.storage.database import Database, Transaction, matching, updating
 
@@ -83,11 +81,11 @@ class Session:
             cache[controller, version] = frame.setup
         return cache[controller, version]
 
-    def scheme(self, settings_version: int) -> str:
+    def scheme(self, settings_version: int) -> Scheme:
         if settings_version == self.stored.settings_version:
-            return self.bandit.settings.scheme
+            return self.bandit.scheme
         document = self.transaction.value(_SETTINGS, handle=self.handle, version=settings_version)
-        return str(from_json(document)["settings"]["scheme"])
+        return self.bandit.registry.scheme(from_json(document)["settings"]["scheme"])
 
     def save_setup(self, setup: Setup) -> None:
         place = {"handle": self.handle, "controller": setup.controller, "version": setup.version}
@@ -96,24 +94,17 @@ class Session:
     def save_settings(self) -> None:
         bandit, stored = self.bandit, self.stored
         stored.settings_version += 1
-        document = {"settings": bandit.settings, "action_names": bandit.action_names}
+        document = snapshot.configuration_of(bandit)
         place = {"handle": self.handle, "version": stored.settings_version}
         self.transaction.write(_INSERT_SETTINGS, document=to_json(document), **place)
         # Evidence is replayed under the current settings, so none may be older than they are.
         stored.journal.snapshot(self.transaction, bandit.learner)
 
     def save_channel(self, controller: str) -> None:
-        channel = self.bandit.channels[controller]
+        saved = snapshot.ChannelSnapshot.of(self.bandit.channels[controller])
+        row = saved._asdict() | {"document": to_json(saved.document)}
         self.transaction.put(
-            _UPDATE_CHANNEL,
-            _INSERT_CHANNEL,
-            handle=self.handle,
-            controller=controller,
-            setup_version=channel.setup.version,
-            state_number=channel.state_number,
-            state=channel.state.packed,
-            encoder_memory=channel.encoder_memory,
-            document=to_json({"meter": vars(channel.meter), "recent": channel.recent_contexts}),
+            _UPDATE_CHANNEL, _INSERT_CHANNEL, handle=self.handle, controller=controller, **row
         )
 
     def save_evidence(self, evidence: Evidence | None) -> None:
@@ -123,12 +114,8 @@ class Session:
     def advance(self) -> None:
         bandit, stored = self.bandit, self.stored
         stored.version += 1
-        progress = {
-            "token": stored.token,
-            "rounds": bandit.rounds,
-            "ledger": bandit.ledger,
-            "journal": stored.journal,
-        }
+        progress = snapshot.progress_of(bandit)
+        progress |= {"token": stored.token, "journal": stored.journal.document()}
         versions = {"version": stored.version, "settings_version": stored.settings_version}
         if not self.transaction.write(
             _ADVANCE, handle=self.handle, progress=to_json(progress), **versions
@@ -144,7 +131,7 @@ class Session:
 
 class BanditStore:
     def __init__(self, database: Database, tag_bytes: int) -> None:
-        self._database, self._tag_bytes = database, tag_bytes
+        self._database, self._tag_bytes, self._registry = database, tag_bytes, installed()
         self._cache: dict[int, Stored] = {}
         self._locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
 
@@ -163,7 +150,7 @@ class BanditStore:
                 raise Invalid(f"there are already {MAX_BANDITS} bandits, which is the limit")
             row = {"version": 0, "settings_version": 0, "progress": b""}
             transaction.write(_INSERT, handle=handle, name=name, **row)
-            bandit = Bandit(name, handle, settings, tag_bytes=self._tag_bytes)
+            bandit = Bandit(name, handle, settings, None, self._tag_bytes, self._registry)
             session = Session(transaction, Stored(bandit, token, Journal(handle)))
             session.save_settings()
             yield session
@@ -226,22 +213,21 @@ class BanditStore:
             document = from_json(
                 transaction.value(_SETTINGS, handle=handle, version=settings_version)
             )
-            settings = Settings.checked(document["settings"])
-            bandit = Bandit(name, handle, settings, document["action_names"], self._tag_bytes)
+            bandit = snapshot.configured_bandit(
+                document, name, handle, self._tag_bytes, self._registry
+            )
             stored = Stored(bandit, progress["token"], Journal(handle))
         bandit, session = stored.bandit, Session(transaction, stored)
         stored.journal.replay(transaction, bandit.learner, stored.journal.position)
-        stored.journal = Journal(**progress["journal"])
+        stored.journal = Journal.restored(handle, progress["journal"])
         stored.version, stored.settings_version = version, settings_version
-        bandit.rounds = progress["rounds"]
-        bandit.ledger = Ledger(**progress["ledger"] | {"lift": Lift(**progress["ledger"]["lift"])})
-        for _, controller, setup_version, number, state, memory, channel_json in transaction.rows(
-            _CHANNELS, handle=handle
-        ):
-            setup, document = session.setup(controller, setup_version), from_json(channel_json)
-            meter, recent = Meter(**document["meter"]), document["recent"]
-            channel = Channel(setup, unpack_state(setup, state), number, memory, recent, meter)
-            bandit.channels[controller] = channel
+        bandit.rounds, bandit.ledger = snapshot.progress_from(progress)
+        for row in transaction.rows(_CHANNELS, handle=handle):
+            _, controller, setup_version, number, state, memory, document = row
+            saved = snapshot.ChannelSnapshot(
+                setup_version, number, state, memory, from_json(document)
+            )
+            bandit.channels[controller] = saved.restored(session.setup(controller, setup_version))
         self._cache[handle] = stored
         return session
 

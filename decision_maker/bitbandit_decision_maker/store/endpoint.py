@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from bitbandit_decision_maker.request.contexts import ContextList, Contexts
-from bitbandit_decision_maker.round.channel import DEFAULT_CONTROLLER
+from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER, RoundRequest
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_decision_maker.round.setups import with_seed
 from bitbandit_decision_maker.store import round_store
 from bitbandit_decision_maker.store.bandit_store import BanditStore, Session
-from bitbandit_decision_maker.store.round_store import Idempotency
-from bitbandit_decision_maker.store.tables import OUTBOX, SCHEMA_VERSION, SERVICE, TABLES
+from bitbandit_decision_maker.store.migrations import SCHEMA
+from bitbandit_decision_maker.store.tables import OUTBOX
 from bitbandit_protocol.arrays import Floats
 from bitbandit_protocol.errors import Conflict, Invalid, Pruned, Refusal, Unknown
 from bitbandit_protocol.link.control import MERGE_PREFIX, RetireFrame, Setup, StateFrame
@@ -35,7 +34,7 @@ class DecisionMaker(DurableEndpoint):
     def __init__(
         self, data_dir: Path, controllers: Sequence[str], link_key: LinkKey, url: str | None = None
     ) -> None:
-        self.database = Database(SERVICE, TABLES, SCHEMA_VERSION, data_dir, url)
+        self.database = Database(SCHEMA, data_dir, url)
         self.outbox, self.link_key = OUTBOX, link_key
         self.controllers = list(controllers) or [DEFAULT_CONTROLLER]
         self.store = BanditStore(self.database, link_key.tag_bytes)
@@ -105,29 +104,22 @@ class DecisionMaker(DurableEndpoint):
         return queued
 
     def decide(
-        self,
-        name: str,
-        values: ContextList,
-        controller: str | None,
-        idempotency_key: str | None,
-        now: float,
+        self, name: str, request: RoundRequest, idempotency_key: str | None, now: float
     ) -> tuple[Round, int | None]:
         """Play a round. Also returns its frame's entry in the outbox, unless that has left."""
-        controller = self.controller_named(controller)
+        controller = self.controller_named(request.controller)
         with self.store.open(name) as session:
             bandit, transaction = session.bandit, session.transaction
             lane = Lane(controller, session.handle)
-            contexts = Contexts.checked(values, bandit.learner.takes_numbers)
-            idempotency = None
-            if idempotency_key:
-                idempotency = Idempotency.of(idempotency_key, contexts, controller)
-            if idempotency and (record := round_store.earlier_try(session, idempotency)):
+            if idempotency_key and (
+                record := round_store.earlier_try(session, idempotency_key, request)
+            ):
                 return record, self.outbox.last_of_round(transaction, lane, record.number)
             self.outbox.check_room(transaction, lane)
             if controller not in bandit.channels:
                 self._open_channels(session)
-            record = bandit.decide(contexts, controller, now)
-            round_store.add(session, record, idempotency)
+            record = bandit.decide(request, now)
+            round_store.add(session, record, idempotency_key)
             session.save_channel(controller)
             entry_id, setup, number = None, record.setup, record.number
             if record.codebook_frame:

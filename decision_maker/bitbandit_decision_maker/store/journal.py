@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.learner import Learner
+from bitbandit_decision_maker.snapshot import Document, evidence_document, evidence_from
 from bitbandit_decision_maker.store.tables import journal
 from bitbandit_serving.storage import blobs
 from bitbandit_serving.storage.database import Transaction, matching
@@ -34,9 +35,20 @@ class Journal:
     snapshot_bytes: int = 0
     evidence_bytes: int = 0
 
+    def document(self) -> Document:
+        return {
+            "position": self.position,
+            "snapshot_bytes": self.snapshot_bytes,
+            "evidence_bytes": self.evidence_bytes,
+        }
+
+    @classmethod
+    def restored(cls, handle: int, saved: Document) -> "Journal":
+        return cls(handle, saved["position"], saved["snapshot_bytes"], saved["evidence_bytes"])
+
     def append(self, transaction: Transaction, learner: Learner, evidence: Evidence) -> None:
         """Record evidence that `learner` has just learned."""
-        blob = blobs.pack(vars(evidence))
+        blob = blobs.pack(evidence_document(evidence))
         self.evidence_bytes += len(blob) + _ENTRY_OVERHEAD_BYTES
         if self.evidence_bytes > max(self.snapshot_bytes, _SMALLEST_JOURNAL_BYTES):
             self.snapshot(transaction, learner)
@@ -61,4 +73,4 @@ class Journal:
             if is_snapshot:
                 learner.restore(blobs.unpack(blob))
             else:
-                learner.learn(Evidence(**blobs.unpack(blob)))
+                learner.learn(evidence_from(blobs.unpack(blob)))

@@ -1,22 +1,21 @@
 """Rounds and their rewards on the decision maker's disk."""
 
-import hashlib
-from typing import NamedTuple
-
 import numpy as np
 import sqlalchemy as sa
 
 from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.round.record import Round, missing_round
+from bitbandit_decision_maker.snapshot import table_document, table_from
 from bitbandit_decision_maker.store.bandit_store import Session
 from bitbandit_decision_maker.store.tables import OUTBOX, outcomes, rounds
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.link.reports import pack_rewards, unpack_rewards
+from bitbandit_protocol.retention import FINISHED, PRUNED_AT_ONCE, UNFINISHED, KeptRound, prunable
 from bitbandit_serving.storage import blobs
 from bitbandit_serving.storage.database import Transaction, left_joined, matching, updating
 from bitbandit_serving.storage.outbox import Lane
 
-_PRUNED_AT_ONCE = 16
 _SETTLED_AT_ONCE = 256
 _KEYS = ("handle", "number")
 _JOINED = left_joined(rounds, outcomes, _KEYS)
@@ -29,9 +28,7 @@ _ROUND = (
     .select_from(_JOINED)
     .where(matching(rounds, *_KEYS))
 )
-_BY_KEY = sa.select(rounds.c.number, rounds.c.request_digest).where(
-    matching(rounds, "handle", "idempotency_key")
-)
+_BY_KEY = sa.select(rounds.c.number).where(matching(rounds, "handle", "idempotency_key"))
 _FIRST_AFTER = (
     sa.select(rounds.c.number, rounds.c.settings_version)
     .where(matching(rounds, "handle"), rounds.c.number > sa.bindparam("number"))
@@ -54,7 +51,7 @@ _OLDEST = (
     .select_from(_JOINED)
     .where(matching(rounds, "handle", "controller"), rounds.c.number <= sa.bindparam("through"))
     .order_by(rounds.c.number)
-    .limit(_PRUNED_AT_ONCE)
+    .limit(PRUNED_AT_ONCE)
 )
 _DELETE = [table.delete().where(matching(table, *_KEYS)) for table in (rounds, outcomes)]
 _FIRST_QUEUED = (
@@ -65,26 +62,10 @@ _FIRST_QUEUED = (
 )
 
 
-class Idempotency(NamedTuple):
-    key: str
-    request_digest: bytes
-
-    @classmethod
-    def of(cls, key: str, contexts: Contexts, controller: str) -> "Idempotency":
-        """The digest is of what the request means, so that its spacing does not matter."""
-        request = {
-            "controller": controller,
-            "names": contexts.names,
-            "of": blobs.narrowed(contexts.of_agent, len(contexts.names)),
-        }
-        return cls(key, hashlib.sha256(blobs.pack(request)).digest())
-
-
-def add(session: Session, record: Round, idempotency: Idempotency | None) -> None:
+def add(session: Session, record: Round, idempotency_key: str | None) -> None:
     contexts = record.contexts
-    agents = {
-        "names": contexts.names,
-        "contexts": blobs.narrowed(contexts.of_agent, len(contexts.names)),
+    agents = table_document(contexts.table) | {
+        "contexts": blobs.narrowed(contexts.of_agent, len(contexts.table)),
         "actions": blobs.narrowed(record.actions, len(session.bandit.action_names)),
     }
     session.transaction.write(
@@ -95,8 +76,7 @@ def add(session: Session, record: Round, idempotency: Idempotency | None) -> Non
         setup_version=record.setup.version,
         settings_version=session.stored.settings_version,
         decided_at=record.decided_at,
-        idempotency_key=idempotency and idempotency.key,
-        request_digest=idempotency and idempotency.request_digest,
+        idempotency_key=idempotency_key,
         cited_state=record.cited_state,
         codebook_frame=record.codebook_frame,
         frame=record.frame,
@@ -109,7 +89,7 @@ def load(session: Session, number: int) -> Round:
         raise missing_round(number, session.bandit.rounds)
     controller, version, state, blob, frame, decided_at, codebook, rewards, due_at, default = row
     agents = blobs.unpack(blob)
-    contexts = Contexts(agents["names"], agents["contexts"].astype(np.int32))
+    contexts = Contexts(table_from(agents), agents["contexts"].astype(np.int32))
     setup, actions = session.setup(controller, version), agents["actions"].astype(np.int32)
     record = Round(number, setup, state, contexts, actions, frame, decided_at, codebook)
     if rewards is not None:
@@ -123,13 +103,15 @@ def first_after(session: Session, number: int) -> tuple[int, ...] | None:
     return session.transaction.row(_FIRST_AFTER, handle=session.handle, number=number)
 
 
-def earlier_try(session: Session, idempotency: Idempotency) -> Round | None:
-    row = session.transaction.row(_BY_KEY, handle=session.handle, idempotency_key=idempotency.key)
-    if row is None:
+def earlier_try(session: Session, idempotency_key: str, request: RoundRequest) -> Round | None:
+    number = session.transaction.value(
+        _BY_KEY, handle=session.handle, idempotency_key=idempotency_key
+    )
+    if number is None:
         return None
-    if row[1] != idempotency.request_digest:
-        raise Invalid(f"this Idempotency-Key was used for round {row[0]}, with another body")
-    return load(session, row[0])
+    if not (record := load(session, number)).request.asks_the_same_as(request):
+        raise Invalid(f"this Idempotency-Key was used for round {number}, with another body")
+    return record
 
 
 def save_outcome(session: Session, record: Round) -> None:
@@ -165,11 +147,13 @@ def prune(session: Session, lane: Lane, now: float) -> None:
     if undelivered := transaction.value(_FIRST_QUEUED, **lane._asdict()):
         through = min(through, undelivered - 1)
     # Word of a fetch comes half a wait after it, so an unheard-of round gets time for that too.
-    heard_by_now = now - 1.5 * settings.reward_wait_seconds
-    for number, decided_at, heard, due_at in transaction.rows(
-        _OLDEST, handle=lane.handle, controller=lane.peer, through=through
-    ):
-        if due_at is not None or (not heard and decided_at > heard_by_now):
-            return
+    wait_seconds = 1.5 * settings.reward_wait_seconds
+    oldest = (
+        KeptRound(number, UNFINISHED if due_at else FINISHED if heard else at + wait_seconds)
+        for number, at, heard, due_at in transaction.rows(
+            _OLDEST, handle=lane.handle, controller=lane.peer, through=through
+        )
+    )
+    for number in prunable(oldest, through, now):
         for statement in _DELETE:
             transaction.write(statement, handle=lane.handle, number=number)

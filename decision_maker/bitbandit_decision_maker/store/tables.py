@@ -1,12 +1,10 @@
-"""The decision maker's database."""
+"""The decision maker's database as it is today. `migrations.py` brings older ones to this."""
 
 import sqlalchemy as sa
 
 from bitbandit_serving.storage.database import column, key
 from bitbandit_serving.storage.outbox import Outbox
 
-SERVICE = "decision-maker"
-SCHEMA_VERSION = 1
 TABLES = sa.MetaData()
 
 # One row: the last handle and token given out. Neither is ever given twice.
@@ -64,7 +62,6 @@ rounds = sa.Table(
     column("settings_version"),
     column("decided_at", sa.Double),
     column("idempotency_key", sa.Text, nullable=True),
-    column("request_digest", sa.LargeBinary, nullable=True),
     column("cited_state", sa.LargeBinary),
     column("codebook_frame", sa.LargeBinary, nullable=True),
     column("frame", sa.LargeBinary),

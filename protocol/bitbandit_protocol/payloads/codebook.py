@@ -1,5 +1,6 @@
 """Codebooks: each cluster's action distribution, and the code that names clusters."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -10,7 +11,12 @@ from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes.bits import BitReader, BitWriter
 from bitbandit_protocol.codes.budget import index_bits
 from bitbandit_protocol.codes.masks import read_mask, write_mask
-from bitbandit_protocol.codes.prefix_codes import PrefixCode, is_complete, prefix_code
+from bitbandit_protocol.codes.prefix_codes import (
+    PrefixCode,
+    huffman_lengths,
+    is_complete,
+    prefix_code,
+)
 from bitbandit_protocol.codes.randomness import SCALE, cumulative_table, draws
 from bitbandit_protocol.limits import MAX_CLUSTERS
 
@@ -85,6 +91,12 @@ class Codebook:
     default: int = 0
     sparse: bool = False
     pending: bytes = b""
+
+    @classmethod
+    def of_actions(cls, action_count: int, actions: Sequence[int]) -> Self:
+        """A cluster for each of `actions`, with codewords as even as can be. The first is default."""
+        centroids = tuple(Centroid((int(action),)) for action in actions)
+        return cls(action_count, centroids, huffman_lengths([1] * len(centroids)))
 
     @cached_property
     def coded_clusters(self) -> Integers:

@@ -28,7 +28,7 @@ class NewBandit(Settings):
     """Letters, digits, `.`, `_` and `-`."""
 
 
-class RoundRequest(Message):
+class NewRound(Message):
     contexts: list[Context]
     """One for each agent: a name, or an object of features."""
     controller: str | None = None

@@ -16,7 +16,6 @@ from pydantic import (
 )
 
 from bitbandit_protocol import limits
-from bitbandit_protocol.codes.budget import index_bits
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.names import as_name
 
@@ -36,11 +35,8 @@ Bits = Annotated[
     BeforeValidator(_plain_number),
 ]
 
-Scheme = Literal["cluster", "trellis", "perfect", "paper-cluster", "marginal"]
-LearnerName = Literal["pooled", "thompson", "linear"]
 Distortion = Literal["reward", "kl", "forward-kl"]
 HIGHEST_EFFORT = 5
-PAPER_SCHEMES = ("paper-cluster", "marginal")
 FIXED_SETTINGS = ("learner", "seed", "reward_model", "delivery")
 
 
@@ -51,8 +47,10 @@ class Settings(BaseModel):
     """The live actions' names."""
     bits_per_agent: Bits
     """The budget: a round of N agents has a payload of at most ceil(N * this / 8) bytes."""
-    scheme: Scheme = "cluster"
-    learner: LearnerName = "pooled"
+    scheme: str = "cluster"
+    """`cluster`, `trellis`, `perfect`, `paper-cluster`, `marginal`, or one that you installed."""
+    learner: str = "pooled"
+    """`pooled`, `thompson`, `linear`, or one that you installed."""
     seed: Annotated[Whole, Field(ge=0, le=2**63 - 1)] | None = None
     """Keys all randomness. Random if omitted."""
     effort: Annotated[Whole, Field(ge=1, le=HIGHEST_EFFORT)] | None = None
@@ -107,30 +105,6 @@ class Settings(BaseModel):
         return self
 
     @model_validator(mode="after")
-    def _check_scheme(self) -> Self:
-        needed = index_bits(len(self.actions))
-        least = min([self.bits_per_agent, *self.controller_bits.values()])
-        if self.scheme == "perfect" and least < needed:
-            raise Invalid(
-                f"the perfect scheme needs {needed} bits per agent for {len(self.actions)} "
-                f"actions, and the budget is {least:g}"
-            )
-        if self.scheme in PAPER_SCHEMES and any(self.barred.values()):
-            raise Invalid(f"{self.scheme} cannot honour barred; use cluster or trellis")
-        if (
-            self.scheme == "cluster"
-            and self.distortion in ("kl", "forward-kl")
-            and any(self.barred.values())
-        ):
-            raise Invalid("cluster honours barred only with the reward distortion")
-        if self.scheme == "paper-cluster" and (self.delivery == "external" or self.max_frame_bytes):
-            raise Invalid(
-                "paper-cluster sends its codebook outside the budget, so it takes neither "
-                "external delivery nor max_frame_bytes"
-            )
-        return self
-
-    @model_validator(mode="after")
     def _check_rewards(self) -> Self:
         default, gaussian = self.default_reward or 0, self.reward_model == "gaussian"
         if abs(default) > limits.MAX_REWARD_MAGNITUDE or not (gaussian or 0 <= default <= 1):
@@ -160,7 +134,5 @@ def invalid_from(error: ValidationError) -> Invalid:
         cause = fault["msg"].removeprefix("Value error, ")
         if fault["type"] == "extra_forbidden":
             cause = "unknown field"
-        elif fault["type"] == "literal_error" and fault["loc"] == ("scheme",):
-            cause += " (comm has no bitstream, so it runs in simulation only)"
         faults.append(f"{place.lstrip('.')}: {cause}" if place else cause)
     return Invalid("; ".join(faults))

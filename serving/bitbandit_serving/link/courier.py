@@ -4,22 +4,20 @@ import asyncio
 import logging
 import math
 import time
-from collections import deque
 from collections.abc import Generator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
 
+from bitbandit_protocol import backoff
 from bitbandit_protocol.errors import MissingState, Refusal
 from bitbandit_serving.link.delivery import DurableEndpoint, LinkDown, attempt
+from bitbandit_serving.link.waiters import Outcome, Waiter, Waiters
 from bitbandit_serving.storage.outbox import Entry, Lane
 from bitbandit_serving.workers import Workers
 
 _log = logging.getLogger("bitbandit.link")
-_FIRST_PAUSE_SECONDS = 0.05
-_LONGEST_PAUSE_SECONDS = 2.0
-_MOST_UNCLAIMED = 64
 _CLAIM_SECONDS = 3.0
 _CLAIM_POLL_SECONDS = 0.003
 
@@ -36,17 +34,10 @@ class Link(Protocol):
 
 @dataclass
 class _Run:
-    """A lane that is being emptied, and the requests that wait for its entries by id."""
+    """A lane that is being emptied."""
 
     wake: asyncio.Event = field(default_factory=asyncio.Event)
-    waiters: list[tuple[int, asyncio.Future[bool]]] = field(default_factory=list)
     task: asyncio.Task[None] | None = None
-
-    def answer(self, below_id: float, delivered: bool) -> None:
-        for entry_id, future in self.waiters:
-            if entry_id < below_id:
-                _resolve(future, delivered)
-        self.waiters = [waiter for waiter in self.waiters if not waiter[1].done()]
 
 
 class Courier:
@@ -56,8 +47,7 @@ class Courier:
         self._end, self._links, self._workers = end, links, workers
         self._wait_seconds = wait_seconds
         self._runs: dict[Lane, _Run] = {}
-        # The latest refusals that found no caller: one may be on its way from a worker thread.
-        self._unclaimed: deque[tuple[int, Refusal]] = deque(maxlen=_MOST_UNCLAIMED)
+        self._waiters = Waiters()
         # Why each peer's last attempt failed, or None if it went through.
         self.faults: dict[str, str | None] = {}
 
@@ -69,50 +59,51 @@ class Courier:
             run.task = asyncio.create_task(self._empty(lane, run))
         return run
 
-    async def deliver(self, lane: Lane, entry_id: int) -> bool:
-        """Whether the entry left the queue in time. If not, it stays and goes later."""
-        for refused_id, refusal in self._unclaimed:
-            if refused_id == entry_id:
-                raise refusal
+    async def deliver(self, lane: Lane, entry_id: int, first_id: int | None = None) -> bool:
+        """Whether the entries left the queue in time. If not, they stay and go later."""
         if (run := self.start(lane)) is None:
             return False
         loop = asyncio.get_running_loop()
-        future: asyncio.Future[bool] = loop.create_future()
-        run.waiters.append((entry_id, future))
+        future: asyncio.Future[Outcome] = loop.create_future()
+        waiter = Waiter(lane, first_id or entry_id, entry_id, partial(_resolve, future))
+        self._waiters.add(waiter)
         run.wake.set()
-        timer = loop.call_later(self._wait_seconds, _resolve, future, False)
+        timer = loop.call_later(self._wait_seconds, self._waiters.time_out, waiter)
         try:
-            return await future
+            if isinstance(outcome := await future, Refusal):
+                raise outcome
+            return outcome
         finally:
             timer.cancel()
 
     async def _empty(self, lane: Lane, run: _Run) -> None:
-        pause = 0.0
+        pauses = None
         while True:
             run.wake.clear()
             try:
                 # A read waits for no lock, so it need not leave the loop.
                 entry = self._end.next_entry(lane)
                 while entry:
-                    run.answer(entry.id, delivered=True)
-                    entry = await self._carry(entry, run)
-                    pause = 0.0
+                    self._waiters.arrived_below(lane, entry.id)
+                    entry = await self._carry(entry)
+                    pauses = None
                 if not run.wake.is_set():
-                    run.answer(math.inf, delivered=True)
+                    self._waiters.arrived_below(lane, math.inf)
                     del self._runs[lane]
                     return
             except Exception as error:
                 self._note_fault(lane.peer, error)
                 # One retry comes at once: the peer may just have closed an idle connection.
-                if pause or not (isinstance(error, LinkDown) and error.sent):
-                    run.answer(math.inf, delivered=False)
+                at_once = pauses is None and isinstance(error, LinkDown) and error.sent
+                pauses = pauses or backoff.pauses()
+                if not at_once:
+                    self._waiters.link_is_down(lane)
                     run.wake.clear()
                     with suppress(TimeoutError):
-                        async with asyncio.timeout(pause):
+                        async with asyncio.timeout(next(pauses)):
                             await run.wake.wait()
-                pause = min(_LONGEST_PAUSE_SECONDS, 2 * pause or _FIRST_PAUSE_SECONDS)
 
-    async def _carry(self, entry: Entry, run: _Run) -> Entry | None:
+    async def _carry(self, entry: Entry) -> Entry | None:
         """Send one entry, and return the lane's next."""
         end, lane, workers = self._end, entry.lane, self._workers
         if end.database.shared and not await workers.run(
@@ -134,19 +125,15 @@ class Courier:
         if refusal is None:
             if workers.runs_inline("removal"):
                 # The caller's reply goes first. The removal is over before it can ask anything.
-                run.answer(entry.id + 1, delivered=True)
+                self._waiters.arrived_below(lane, entry.id + 1)
                 await asyncio.sleep(0)
             return await workers.run(
                 partial(end.next_entry, lane, entry), "removal", len(entry.body)
             )
         # No await from here on: a caller who is to get the refusal must not time out meanwhile.
-        callers = [f for entry_id, f in run.waiters if entry_id == entry.id and not f.done()]
-        end.refused(entry, refusal, awaited=bool(callers))
+        end.refused(entry, refusal, self._waiters.awaits(lane, entry.id))
         _log.warning("refused for good", extra={"peer": lane.peer, "reason": str(refusal)})
-        if not callers:
-            self._unclaimed.append((entry.id, refusal))
-        for future in callers:
-            future.set_exception(refusal)
+        self._waiters.refuse(lane, entry.id, refusal)
         return end.next_entry(lane)
 
     async def _run_attempt(self, entry: Entry) -> Refusal | None:
@@ -189,9 +176,9 @@ class Courier:
             await link.close()
 
 
-def _resolve(future: asyncio.Future[bool], delivered: bool) -> None:
+def _resolve(future: asyncio.Future[Outcome], outcome: Outcome) -> None:
     if not future.done():
-        future.set_result(delivered)
+        future.set_result(outcome)
 
 
 def _step(steps: Generator[bytes, Any, Any], answer: Refusal | None) -> tuple[bool, Any]:

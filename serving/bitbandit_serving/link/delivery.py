@@ -53,10 +53,6 @@ class DurableEndpoint(ABC):
         """Sealed messages that give the other end what it lacks to read `entry`."""
         return []
 
-    def verdict(self, entry: Entry, answer: Refusal | None) -> Refusal | None:
-        """What the other end's final answer means for the entry."""
-        return answer
-
     def count_resent(self, lane: Lane, size_bytes: int) -> None:
         """Meter a copy of a message beyond the one that was counted when it was queued."""
         return
@@ -83,5 +79,5 @@ def attempt(end: DurableEndpoint, entry: Entry) -> Generator[bytes, Refusal | No
                 raise LinkDown(f"the other end refused to be set up again: {answer}", sent=False)
         answer = yield sealed
     if answer and (isinstance(answer, MissingState) or not isinstance(answer, _FINAL_REFUSALS)):
-        raise LinkDown(f"the other end answered {answer.status}: {answer}", sent=True)
-    return end.verdict(entry, answer)
+        raise LinkDown(f"the other end answered: {answer}", sent=True)
+    return answer

@@ -16,22 +16,20 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
 
+from bitbandit_protocol import backoff
 from bitbandit_protocol.errors import Refusal
 from bitbandit_protocol.limits import MAX_BODY_BYTES
 from bitbandit_protocol.link.tags import LinkKey
-from bitbandit_protocol.rest.media import refusal_in
+from bitbandit_protocol.rest.problems import refusal_in, refusal_text
 from bitbandit_serving.link.courier import Link
 from bitbandit_serving.link.delivery import LinkDown
 from bitbandit_serving.link.http import CONNECT_SECONDS, LINK_PATH, answer_seconds
 from bitbandit_serving.link.sockets import SocketMeter
-from bitbandit_serving.web.problems import problem_for
 
 Message = bytes | str
 Receive = Callable[[bytes], Awaitable[None]]
 _BROKEN = (OSError, WebSocketException, WebSocketDisconnect)
 _MOST_UNREAD = 64
-_FIRST_PAUSE_SECONDS = 0.05
-_LONGEST_PAUSE_SECONDS = 2.0
 # With a link key, the decision maker opens by tagging a challenge. A stranger would get reports.
 _CHALLENGE_BYTES = 16
 _CHALLENGE = b"challenge"
@@ -82,7 +80,7 @@ class _Conversation:
                 await self._receive(await self._unread.get())
                 await self._write(b"")
             except Refusal as refusal:
-                await self._write(bytes(problem_for(refusal).body).decode())
+                await self._write(refusal_text(refusal))
 
     async def send(self, message: bytes) -> Refusal | None:
         if self._over.is_set():
@@ -121,18 +119,17 @@ class DiallingLink:
         self._task = asyncio.create_task(self._stay_connected())
 
     async def _stay_connected(self) -> None:
-        pause = _FIRST_PAUSE_SECONDS
+        pauses = backoff.pauses()
         while True:
             try:
                 await self._converse()
-                self._fault, pause = "the connection closed", _FIRST_PAUSE_SECONDS
+                self._fault, pauses = "the connection closed", backoff.pauses()
             except Exception as error:
                 self._fault = str(error) or type(error).__name__
-                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
                 self._wanted.clear()
                 self._tried.set()
             with suppress(TimeoutError):
-                async with asyncio.timeout(pause):
+                async with asyncio.timeout(next(pauses)):
                     await self._wanted.wait()
 
     async def _converse(self) -> None:

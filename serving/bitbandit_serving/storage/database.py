@@ -10,16 +10,10 @@ import sqlalchemy as sa
 from filelock import FileLock, Timeout
 
 from bitbandit_protocol.errors import Invalid, Unavailable
+from bitbandit_serving.storage.schema import STAMP, Schema
 
 Row = tuple[Any, ...]
-_STAMP = sa.Table(
-    "schema_stamp",
-    sa.MetaData(),
-    sa.Column("service", sa.Text, primary_key=True),
-    sa.Column("version", sa.Integer, nullable=False),
-    sa.Column("syncs", sa.BigInteger, nullable=False, default=0),
-)
-_TOUCH = _STAMP.update().values(syncs=_STAMP.c.syncs + 1)
+_TOUCH = STAMP.update().values(syncs=STAMP.c.syncs + 1)
 _SCHEMA_LOCK = sa.select(sa.func.pg_advisory_xact_lock(0xB17BA2D17))
 
 
@@ -99,9 +93,7 @@ class Database:
 
     def __init__(
         self,
-        service: str,
-        tables: sa.MetaData,
-        version: int,
+        schema: Schema,
         data_dir: Path,
         url: str | None = None,
     ) -> None:
@@ -109,14 +101,14 @@ class Database:
         self._compiled: dict[sa.ClauseElement, tuple[str, dict[str, Any]]] = {}
         self._idle: list[Any] = []
         self._owner: FileLock | None = None
-        address = _address(url) if url else sqlite_address(data_dir, service)
+        address = _address(url) if url else sqlite_address(data_dir, schema.service)
         self.shared = address.get_backend_name() == "postgresql"
         if self.shared:
             self.engine = _open_postgresql(address)
         else:
             self.engine = self._open_sqlite(address)
         try:
-            self._prepare(service, tables, version)
+            self._prepare(schema)
         except BaseException:
             self.close()
             raise
@@ -139,15 +131,11 @@ class Database:
             connect_args={"isolation_level": None, "timeout": 30, "check_same_thread": False},
         )
 
-    def _prepare(self, service: str, tables: sa.MetaData, version: int) -> None:
+    def _prepare(self, schema: Schema) -> None:
         try:
             with self.engine.begin() as connection:
                 connection.execute(_SCHEMA_LOCK if self.shared else sa.text("BEGIN IMMEDIATE"))
-                if not sa.inspect(connection).has_table(_STAMP.name):
-                    _STAMP.create(connection)
-                    tables.create_all(connection, checkfirst=False)
-                    connection.execute(_STAMP.insert().values(service=service, version=version))
-                check_stamp(connection.execute(_STAMP.select()).one(), service, version)
+                schema.prepare(connection)
         except sa.exc.DBAPIError as error:
             raise Unavailable(f"the database cannot be opened: {error.orig}") from None
         if not self.shared:
@@ -214,17 +202,6 @@ class Database:
         self.engine.dispose()
         if self._owner:
             self._owner.release()
-
-
-def check_stamp(stamp: Any, service: str, version: int) -> None:
-    found_service, found_version = stamp[:2]
-    if found_service != service:
-        raise Invalid(f"this database belongs to a {found_service}, not a {service}")
-    if found_version > version:
-        raise Invalid(
-            f"the database has schema {found_version}, and this release reads up to {version}; "
-            "upgrade bitbandit"
-        )
 
 
 def sqlite_address(data_dir: Path, service: str) -> sa.URL:

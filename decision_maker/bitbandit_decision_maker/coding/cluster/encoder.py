@@ -6,21 +6,23 @@ import numpy as np
 
 from bitbandit_decision_maker.coding.cluster.assignment import assign
 from bitbandit_decision_maker.coding.cluster.codebook_design import Sample, index_costs, proposals
-from bitbandit_decision_maker.coding.paper.changes import packed_change, send, unfinished_change
+from bitbandit_decision_maker.coding.codebook_changes import packed_change, send, unfinished_change
 from bitbandit_decision_maker.coding.paper.lloyd import REWARD, merits
 from bitbandit_decision_maker.coding.paper.policy_codebooks import policy_codebook
-from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput
+from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput, Scheme
 from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.codes.bits import BitWriter
 from bitbandit_protocol.codes.budget import index_bits
 from bitbandit_protocol.codes.masks import positions_bits
 from bitbandit_protocol.codes.randomness import Purpose
+from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_CLUSTERS
 from bitbandit_protocol.link.frames import Kind
 from bitbandit_protocol.payloads.cluster import cited_codebook, write_indices
 from bitbandit_protocol.payloads.codebook import Codebook
 from bitbandit_protocol.payloads.raw import raw_bytes, write_raw
 from bitbandit_protocol.payloads.shared_round import SharedRound
+from bitbandit_protocol.rest.settings import Settings
 
 # Codebooks are fitted to a sample of agents, made up from recent rounds if need be.
 _FEWEST_SAMPLED = 100
@@ -50,28 +52,36 @@ def _is_review(shared: SharedRound) -> bool:
     )
 
 
-def encode(given: EncoderInput) -> Encoded:
-    shared = given.shared
-    raw_size = raw_bytes(shared.agents, shared.action_count)
-    raw_fits = raw_size <= shared.allowance_bytes
-    reviewing = raw_fits or _is_review(shared)
-    scores = given.scores(_FEWEST_SAMPLED if reviewing else 0)
-    groups = scores.group_of_agent
-    if len(groups) > (size := min(_MOST_SAMPLED, max(_SAMPLED, shared.agents // 20))):
-        # A stride through all the agents, since callers often sort them by context.
-        groups = groups[np.arange(size) * 1_000_003 % len(groups)]
-    sample = Sample(scores, groups, shared.agents, 8 * shared.allowance_bytes)
+class ClusterScheme(Scheme):
+    name = "cluster"
+    uses_clusters = True
 
-    def indices(writer: BitWriter, codebook: Codebook) -> None:
-        write_indices(writer, shared, codebook, _clusters(sample, codebook, writer.free_bits))
+    def check(self, settings: Settings) -> None:
+        if settings.distortion in ("kl", "forward-kl") and any(settings.barred.values()):
+            raise Invalid("cluster honours barred only with the reward distortion")
 
-    if (change := unfinished_change(given)) or not reviewing:
-        return send(shared, change, indices)
-    if not (raw_fits and raw_size <= 1):
-        change, value = _best_change(given, sample, whole_only=raw_fits)
-        if not raw_fits or value > sample.best_value - sample.least_cost(8 * raw_size):
+    def encode(self, given: EncoderInput) -> Encoded:
+        shared = given.shared
+        raw_size = raw_bytes(shared.agents, shared.action_count)
+        raw_fits = raw_size <= shared.allowance_bytes
+        reviewing = raw_fits or _is_review(shared)
+        scores = given.scores(_FEWEST_SAMPLED if reviewing else 0)
+        groups = scores.group_of_agent
+        if len(groups) > (size := min(_MOST_SAMPLED, max(_SAMPLED, shared.agents // 20))):
+            # A stride through all the agents, since callers often sort them by context.
+            groups = groups[np.arange(size) * 1_000_003 % len(groups)]
+        sample = Sample(scores, groups, shared.agents, 8 * shared.allowance_bytes)
+
+        def indices(writer: BitWriter, codebook: Codebook) -> None:
+            write_indices(writer, shared, codebook, _clusters(sample, codebook, writer.free_bits))
+
+        if (change := unfinished_change(given)) or not reviewing:
             return send(shared, change, indices)
-    return Encoded(Kind.RAW, write_raw(shared, scores.best_actions(shared.agents)))
+        if not (raw_fits and raw_size <= 1):
+            change, value = _best_change(given, sample, whole_only=raw_fits)
+            if not raw_fits or value > sample.best_value - sample.least_cost(8 * raw_size):
+                return send(shared, change, indices)
+        return Encoded(Kind.RAW, write_raw(shared, scores.best_actions(shared.agents)))
 
 
 def _best_change(given: EncoderInput, sample: Sample, whole_only: bool) -> tuple[bytes, float]:

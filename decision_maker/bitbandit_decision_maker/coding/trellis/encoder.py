@@ -1,40 +1,55 @@
 """The `trellis` scheme: the wanted actions exactly if they fit, else the best path that does."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput
+from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput, Scheme
 from bitbandit_decision_maker.coding.trellis.viterbi import best_path
 from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.codes.bits import BitWriter
 from bitbandit_protocol.codes.randomness import SCALE
+from bitbandit_protocol.link.control import Setup, StateKind
 from bitbandit_protocol.link.frames import Kind
 from bitbandit_protocol.payloads.exact import write_exact
 from bitbandit_protocol.payloads.raw import raw_bytes, write_raw
 from bitbandit_protocol.payloads.shared_round import SharedRound
 from bitbandit_protocol.payloads.trellis import Trellis, cited_marginal, trellis_of
 from bitbandit_protocol.payloads.uniform_play import plays_uniformly
+from bitbandit_protocol.rest.settings import Settings
 
 # An exact payload is tried when its ideal length is within this factor of the allowance.
 _WORTH_TRYING = 1.1
+# With no `effort`: 10 bits for rounds of up to 1,024 agents, 9 up to 2,048, and 8 above.
+_DEFAULT_WINDOW_BITS = (20, 8, 10)
 
 
-def encode(given: EncoderInput) -> Encoded:
-    shared, scores = given.shared, given.scores(0)
-    if exact := _exact(shared, scores.best_actions(shared.agents)):
-        return exact
-    groups = scores.group_of_agent
-    if shared.setup.uniform_actions:
-        # No bit is spent on an agent whose action the holdout will replace.
-        groups = np.where(
-            plays_uniformly(shared.setup, shared.round, shared.agents), np.int32(-1), groups
+class TrellisScheme(Scheme):
+    name = "trellis"
+    state_kind = StateKind.ACTION_SHARES
+
+    def adjusted(self, setup: Setup, settings: Settings) -> Setup:
+        effort = settings.effort
+        window_bits = (0, 2 * effort + 6, 2 * effort + 6) if effort else _DEFAULT_WINDOW_BITS
+        return replace(setup, window_bits=window_bits)
+
+    def encode(self, given: EncoderInput) -> Encoded:
+        shared, scores = given.shared, given.scores(0)
+        if exact := _exact(shared, scores.best_actions(shared.agents)):
+            return exact
+        groups = scores.group_of_agent
+        if shared.setup.uniform_actions:
+            # No bit is spent on an agent whose action the holdout will replace.
+            groups = np.where(
+                plays_uniformly(shared.setup, shared.round, shared.agents), np.int32(-1), groups
+            )
+        trellis = trellis_of(shared)
+        writer = BitWriter(shared.allowance_bytes)
+        labels, firsts = _labels(trellis)
+        writer.write_flags(
+            best_path(scores.draws, groups, labels, firsts, trellis.ends, trellis.window_bits)
         )
-    trellis = trellis_of(shared)
-    writer = BitWriter(shared.allowance_bytes)
-    labels, firsts = _labels(trellis)
-    writer.write_flags(
-        best_path(scores.draws, groups, labels, firsts, trellis.ends, trellis.window_bits)
-    )
-    return Encoded(Kind.TRELLIS, writer.to_bytes())
+        return Encoded(Kind.TRELLIS, writer.to_bytes())
 
 
 def _exact(shared: SharedRound, wanted: Integers) -> Encoded | None:

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput
+from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.codes.bits import BitReader, BitWriter
 from bitbandit_protocol.link.frames import Kind
-from bitbandit_protocol.payloads.cluster import cited_codebook
+from bitbandit_protocol.payloads.cluster import cited_codebook, write_indices
 from bitbandit_protocol.payloads.codebook import Codebook
 from bitbandit_protocol.payloads.shared_round import SharedRound
 
@@ -45,3 +46,22 @@ def send(shared: SharedRound, change: bytes, write_indices: IndexWriter) -> Enco
         write_indices(writer, new)
     base = codebook.packed[: len(codebook.packed) - len(codebook.pending)]
     return Encoded(Kind.CHANGE, writer.to_bytes(), memory=base + change)
+
+
+def send_clusters(
+    given: EncoderInput, wanted: Codebook, cluster_of_agent: Callable[[Codebook], Integers]
+) -> Encoded:
+    """Move the controller to the `wanted` codebook within the budget, and send the indices.
+
+    A long change takes several rounds, and is finished before another starts. So the agents'
+    clusters are asked for in the codebook that the controller will really hold.
+    """
+    shared, current = given.shared, cited_codebook(given.shared)
+    change, wanted = unfinished_change(given), wanted.arranged_after(current)
+    if not current.pending and wanted != current:
+        change = packed_change(current, wanted)
+
+    def indices(writer: BitWriter, codebook: Codebook) -> None:
+        write_indices(writer, shared, codebook, cluster_of_agent(codebook))
+
+    return send(shared, change, indices)

@@ -1,0 +1,145 @@
+"""A bandit as plain values, under the names that are stored.
+
+Every stored name is written out here, so renaming an attribute changes nothing on disk. Changing a
+name here is a change of schema, and needs a migration. The learner has a `snapshot` of its own.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bitbandit_decision_maker.bandit import Bandit
+from bitbandit_decision_maker.learning.evidence import Evidence
+from bitbandit_decision_maker.registry import Registry
+from bitbandit_decision_maker.request.contexts import ContextTable
+from bitbandit_decision_maker.request.features import Features
+from bitbandit_decision_maker.round.channel import Channel
+from bitbandit_decision_maker.round.ledger import Ledger
+from bitbandit_decision_maker.round.lift import Lift
+from bitbandit_decision_maker.round.meter import Meter
+from bitbandit_protocol.link.control import Setup
+from bitbandit_protocol.payloads.decoding import unpack_state
+from bitbandit_protocol.rest.settings import Settings
+
+Document = dict[str, Any]
+# Each count's stored name, and its attribute.
+_METER = {
+    "rounds": "rounds",
+    "agents": "agents",
+    "budget_bytes": "budget_bytes",
+    "payload_bytes": "payload_bytes",
+    "charged_codebook_bits": "charged_codebook_bits",
+    "uncharged_codebook_bytes": "uncharged_codebook_bytes",
+    "codebooks": "codebooks",
+    "header_bytes": "header_bytes",
+    "setup_bytes": "setup_bytes",
+    "resent_bytes": "resent_bytes",
+    "tag_bytes": "tag_bytes",
+    "reports": "reports",
+    "report_bytes": "report_bytes",
+    "resent_report_bytes": "resent_report_bytes",
+    "report_tag_bytes": "report_tag_bytes",
+    "raw_bytes": "raw_bytes",
+    "json_bytes": "json_bytes",
+}
+
+
+def configuration_of(bandit: Bandit) -> Document:
+    """What changes only with the settings. Their names are the REST API's, which do not change."""
+    return {"settings": bandit.settings.model_dump(), "action_names": bandit.action_names}
+
+
+def configured_bandit(
+    saved: Document, name: str, handle: int, tag_bytes: int, registry: Registry
+) -> Bandit:
+    settings = Settings.checked(saved["settings"])
+    return Bandit(name, handle, settings, saved["action_names"], tag_bytes, registry)
+
+
+def progress_of(bandit: Bandit) -> Document:
+    """What changes with every round."""
+    ledger, lift = bandit.ledger, bandit.ledger.lift
+    return {
+        "rounds": bandit.rounds,
+        "ledger": {
+            "rewards_counted": ledger.rewards_counted,
+            "reward_sum": ledger.reward_sum,
+            "lift": {"origin": lift.origin, "policy": lift.policy, "holdout": lift.holdout},
+        },
+    }
+
+
+def progress_from(saved: Document) -> tuple[int, Ledger]:
+    """The number of rounds played, and the ledger."""
+    ledger, lift = saved["ledger"], saved["ledger"]["lift"]
+    return saved["rounds"], Ledger(
+        ledger["rewards_counted"],
+        ledger["reward_sum"],
+        Lift(lift["origin"], lift["policy"], lift["holdout"]),
+    )
+
+
+class ChannelSnapshot(NamedTuple):
+    setup_version: int
+    state_number: int
+    state: bytes
+    encoder_memory: bytes
+    document: Document
+
+    @classmethod
+    def of(cls, channel: Channel) -> "ChannelSnapshot":
+        meter = {key: getattr(channel.meter, attribute) for key, attribute in _METER.items()}
+        return cls(
+            channel.setup.version,
+            channel.state_number,
+            channel.state.packed,
+            channel.encoder_memory,
+            {"meter": meter, "recent": channel.recent_contexts},
+        )
+
+    def restored(self, setup: Setup) -> Channel:
+        state, recent = unpack_state(setup, self.state), self.document["recent"]
+        meter = meter_from(self.document)
+        return Channel(setup, state, self.state_number, self.encoder_memory, recent, meter)
+
+
+def meter_from(channel_document: Document) -> Meter:
+    return Meter(**{_METER[key]: count for key, count in channel_document["meter"].items()})
+
+
+def table_document(table: ContextTable) -> Document:
+    """Contexts in the form that they were given in."""
+    if not isinstance(given := table.given, Features):
+        return {"names": given}
+    places = given.places.astype(np.min_scalar_type(-len(given.terms) - 1))
+    return {
+        "terms": given.terms,
+        "places": places,
+        "quantities": given.values[given.holds_quantity],
+    }
+
+
+def table_from(saved: Document) -> ContextTable:
+    if "names" in saved:
+        return ContextTable(saved["names"])
+    places = saved["places"].astype(np.int32)
+    features = Features(list(map(tuple, saved["terms"])), places, (places >= 0).astype(float))
+    features.values[features.holds_quantity] = saved["quantities"]
+    return ContextTable(features)
+
+
+def evidence_document(evidence: Evidence) -> Document:
+    return table_document(evidence.table) | {
+        "round": evidence.round,
+        "contexts": evidence.contexts,
+        "actions": evidence.actions,
+        "counts": evidence.counts,
+        "sums": evidence.sums,
+        "squares": evidence.squares,
+        "origin": evidence.origin,
+    }
+
+
+def evidence_from(saved: Document) -> Evidence:
+    cells = (saved[key] for key in ("contexts", "actions", "counts", "sums", "squares", "origin"))
+    return Evidence(saved["round"], table_from(saved), *cells)
