@@ -1,5 +1,7 @@
 """What all plots share. matplotlib is an extra, so it is imported only here and only on use."""
 
+from collections.abc import Iterable
+from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +19,14 @@ COLOURS = {
     "marginal": "#E69F00",
     "perfect": "#333333",
 }
+_SPARE_COLOURS = ("#56B4E9", "#882255", "#999933", "#332288", "#44AA99")
 _FORMATS = (".png", ".svg", ".pdf")
+
+
+def colours(schemes: Iterable[str]) -> dict[str, str]:
+    """Each distinct scheme's colour. Users' own schemes get colours that no built-in one has."""
+    spare = cycle(_SPARE_COLOURS)
+    return {scheme: COLOURS.get(scheme) or next(spare) for scheme in dict.fromkeys(schemes)}
 
 
 def check_can_plot(path: Path | None = None) -> None:

@@ -1,11 +1,10 @@
 """The client of commands that call a running decision maker."""
 
-from argparse import Namespace
-
+from bitbandit.cli.values import Connection
 from bitbandit.client.clients import Client
 
 
-def client_for(arguments: Namespace) -> Client:
+def client_for(connection: Connection) -> Client:
     return Client(
-        arguments.url, None, api_key=arguments.api_key, timeout_seconds=900, patience_seconds=2
+        connection.url, None, api_key=connection.api_key, timeout_seconds=900, patience_seconds=2
     )

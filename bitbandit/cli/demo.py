@@ -5,7 +5,6 @@ import signal
 import sys
 import tempfile
 import time
-from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -14,7 +13,8 @@ from pathlib import Path
 import numpy as np
 from rich.progress import Progress
 
-from bitbandit.cli.terminal import extra_settings, print_table, progress_bar
+from bitbandit.cli.terminal import print_table, progress_bar
+from bitbandit.cli.values import DemoLink, DemoServices, RunOptions
 from bitbandit.client.calls import Json
 from bitbandit.client.clients import Client
 from bitbandit.processes import both_services, free_ports
@@ -39,43 +39,46 @@ class _Result:
     socket_bytes: tuple[int, int]
 
 
-def demo(arguments: Namespace) -> None:
-    world = load_environment(arguments.env)
-    settings = {"actions": world.actions, "bits_per_agent": arguments.bits, "seed": arguments.seed}
-    settings |= extra_settings(arguments) | ({"delivery": "external"} if arguments.drop else {})
+def demo(
+    run: RunOptions, extra_settings: Json, bits: float, running: DemoServices, link: DemoLink
+) -> None:
+    world = load_environment(run.env)
+    settings = {"actions": world.actions, "bits_per_agent": bits, "seed": run.seed}
+    settings |= extra_settings | ({"delivery": "external"} if link.drop else {})
     Settings.checked(settings)
-    if arguments.drop >= 1:
+    if link.drop >= 1:
         raise Invalid("--drop is a share of frames, and must be under 1")
     # Leave by the same road as Ctrl-C, so that the services are stopped.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    with progress_bar() as progress, _client(arguments, progress) as client:
+    with progress_bar() as progress, _client(running, link, progress) as client:
         results = [
-            _drive(client, world, settings | {"scheme": scheme}, arguments, progress)
+            _drive(client, world, settings | {"scheme": scheme}, run, link, progress)
             for scheme in _SCHEMES
         ]
-    _report(world, results, arguments)
+    _report(world, results, run, bits, link)
+    if running.decision_maker_url:
+        print("The bandits stay on the decision maker:", ", ".join(each.name for each in results))
 
 
 @contextmanager
-def _client(arguments: Namespace, progress: Progress) -> Iterator[Client]:
-    urls = (arguments.decision_maker_url, arguments.controller_url)
-    if any(urls):
-        if not all(urls) or arguments.link_kbps or arguments.link != "http":
+def _client(running: DemoServices, link: DemoLink, progress: Progress) -> Iterator[Client]:
+    url, controller_url = running.decision_maker_url, running.controller_url
+    if url or controller_url:
+        if not (url and controller_url) or link.kbps or link.kind != "http":
             raise Invalid("to drive running services give both URLs, and no --link or --link-kbps")
-        keys = {"api_key": arguments.api_key, "agent_key": arguments.agent_key}
-        with Client(*urls, **keys) as client:
+        with Client(
+            url, controller_url, api_key=running.api_key, agent_key=running.agent_key
+        ) as client:
             yield client
         return
     task = progress.add_task("starting both services (the first time compiles)", total=None)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bitbandit-demo-")))
         ports, link_ports = free_ports(2), None
-        if arguments.link_kbps:
-            relays = [
-                stack.enter_context(Relay(port, 1000 * arguments.link_kbps)) for port in ports
-            ]
+        if link.kbps:
+            relays = [stack.enter_context(Relay(port, 1000 * link.kbps)) for port in ports]
             link_ports = [relay.port for relay in relays]
-        services = both_services(folder, ports, link_ports, [f"--link={arguments.link}"])
+        services = both_services(folder, ports, link_ports, [f"--link={link.kind}"])
         decision_maker, controller = stack.enter_context(services)
         progress.remove_task(task)
         yield stack.enter_context(Client(decision_maker.url, controller.url, patience_seconds=600))
@@ -87,20 +90,25 @@ def _socket_bytes(client: Client) -> Integers:
 
 
 def _drive(
-    client: Client, world: Environment, settings: Json, arguments: Namespace, progress: Progress
+    client: Client,
+    world: Environment,
+    settings: Json,
+    run: RunOptions,
+    link: DemoLink,
+    progress: Progress,
 ) -> _Result:
     before, started = _socket_bytes(client), time.perf_counter()
     name = f"demo-{settings['scheme']}-{secrets.token_hex(2)}"
     bandit = client.create(name, **settings)
-    random, names = np.random.default_rng(arguments.seed), np.array(world.contexts, object)
+    random, names = np.random.default_rng(run.seed), np.array(world.contexts, object)
     rewards, regrets = [], []
-    for _ in progress.track(range(arguments.rounds), description=settings["scheme"]):
-        contexts = world.draw_contexts(random, arguments.agents)
+    for _ in progress.track(range(run.rounds), description=settings["scheme"]):
+        contexts = world.draw_contexts(random, run.agents)
         reply = client.run(bandit.calls.play(names[contexts].tolist(), None))
-        if random.random() < arguments.drop:
+        if random.random() < link.drop:
             continue
-        if arguments.drop and arguments.link_kbps:
-            time.sleep(8 * reply["frame_bytes"] / (1000 * arguments.link_kbps))
+        if link.drop and link.kbps:
+            time.sleep(8 * reply["frame_bytes"] / (1000 * link.kbps))
         decision = client.run(bandit.calls.fetch(reply))
         earned = world.draw_rewards(random, contexts, decision.action_indices)
         bandit.reward(decision.round, earned)
@@ -114,8 +122,10 @@ def _drive(
     )
 
 
-def _report(world: Environment, results: list[_Result], arguments: Namespace) -> None:
-    agents = arguments.agents * arguments.rounds
+def _report(
+    world: Environment, results: list[_Result], run: RunOptions, bits: float, link: DemoLink
+) -> None:
+    agents = run.agents * run.rounds
 
     def row(label: str, value: Callable[[_Result], str]) -> list[str]:
         return [label, *map(value, results)]
@@ -131,16 +141,16 @@ def _report(world: Environment, results: list[_Result], arguments: Namespace) ->
 
     print(
         f"{world.name}: {len(world.contexts)} contexts, {len(world.actions)} actions; "
-        f"{arguments.rounds} rounds of {arguments.agents:,} agents at {arguments.bits:g} bits.\n"
+        f"{run.rounds} rounds of {run.agents:,} agents at {bits:g} bits.\n"
         f"Mean reward is {world.frequencies @ world.means.mean(axis=1):.3f} for random actions "
         f"and {world.frequencies @ world.means.max(axis=1):.3f} for the best."
     )
     learning = [
         row("mean reward, first tenth", lambda r: f"{np.mean(r.rewards[: tenth(r)]):.3f}"),
         row("mean reward, last tenth", lambda r: f"{np.mean(r.rewards[-tenth(r) :]):.3f}"),
-        row("regret", lambda r: f"{sum(r.regrets) * arguments.agents:,.0f}"),
-        row("rounds served", lambda r: f"{len(r.rewards)} of {arguments.rounds}"),
-        row("rounds per second", lambda r: f"{arguments.rounds / r.seconds:.1f}"),
+        row("regret", lambda r: f"{sum(r.regrets) * run.agents:,.0f}"),
+        row("rounds served", lambda r: f"{len(r.rewards)} of {run.rounds}"),
+        row("rounds per second", lambda r: f"{run.rounds / r.seconds:.1f}"),
     ]
     print_table(["Learning", *_SCHEMES], learning)
     sizes = [
@@ -155,9 +165,7 @@ def _report(world: Environment, results: list[_Result], arguments: Namespace) ->
         size("the same as JSON", lambda r: r.wire["as_json"]["bytes"]),
         size("reward reports", lambda r: r.wire["from_controller"]["total"]),
     ]
-    if not arguments.drop:
+    if not link.drop:
         sizes.append(size("at the socket, to the controller", lambda r: r.socket_bytes[0]))
         sizes.append(size("at the socket, back", lambda r: r.socket_bytes[1]))
     print_table(["Bytes (bits per agent)", *_SCHEMES], sizes)
-    if arguments.decision_maker_url:
-        print("The bandits stay on the decision maker:", ", ".join(each.name for each in results))

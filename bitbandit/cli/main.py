@@ -1,30 +1,34 @@
-"""Parsing the command line, and turning refusals into one-line errors."""
+"""Running a command, and turning refusals into one-line errors."""
 
-import argparse
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
+from typing import NoReturn
 
-from bitbandit.cli import arguments
+import click
+
+from bitbandit.cli.commands import commands
 from bitbandit_protocol.errors import Refusal
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     # Our matrices are small, and idle BLAS threads would spin on the cores that rounds need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    parser = argparse.ArgumentParser(
-        prog="bitbandit", description="Contextual bandits over links too thin to carry the actions."
-    )
-    arguments.add_commands(
-        parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    )
-    options = parser.parse_args(argv)
-    module, function = options.run.split(":")
+    words = list(sys.argv[1:] if argv is None else argv)
     try:
-        getattr(import_module(f"bitbandit.cli.{module}"), function)(options)
+        # Click's own `main` would report any EOFError, such as a truncated file's, as Ctrl-C.
+        with commands.make_context("bitbandit", words) as context:
+            commands.invoke(context)
+    except click.exceptions.Exit as stop:
+        sys.exit(stop.exit_code)
+    except click.ClickException as error:
+        _refuse(error.format_message())
     except (Refusal, OSError) as error:
-        print(f"bitbandit: error: {error}", file=sys.stderr)
-        sys.exit(2)
+        _refuse(str(error))
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _refuse(reason: str) -> NoReturn:
+    print(f"bitbandit: error: {reason}", file=sys.stderr)
+    sys.exit(2)

@@ -1,28 +1,34 @@
 """`bitbandit plan`."""
 
-from argparse import Namespace
 from pathlib import Path
 
 from bitbandit import plots
 from bitbandit.cli.connection import client_for
 from bitbandit.cli.logs import log_for
 from bitbandit.cli.terminal import print_json, print_table, progress_bar
+from bitbandit.cli.values import Connection, LogOptions
 from bitbandit.client.calls import Json
 from bitbandit_decision_maker.analysis import planning
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.rest.settings import Settings
 
 
-def plan(arguments: Namespace) -> None:
-    if arguments.plot:
-        plots.check_can_plot(arguments.plot)
-    from_log = arguments.file and arguments.context and arguments.action and arguments.reward
-    if bool(from_log) == bool(arguments.bandit):
+def plan(
+    source: LogOptions | None,
+    connection: Connection,
+    bandit: str | None,
+    agents: int,
+    plot: Path | None,
+    as_json: bool,
+) -> None:
+    if plot:
+        plots.check_can_plot(plot)
+    if bool(source) == bool(bandit):
         raise Invalid("give a FILE with --context, --action and --reward; or --bandit NAME")
     with progress_bar() as progress:
         bar = progress.add_task("planning", total=None)
-        if from_log:
-            log = log_for(arguments)
+        if source:
+            log = log_for(source)
             model = "gaussian" if log.unbounded else "bernoulli"
             settings = Settings.checked(
                 {"actions": log.action_names, "bits_per_agent": 1, "reward_model": model, "seed": 0}
@@ -30,16 +36,14 @@ def plan(arguments: Namespace) -> None:
             evidence = log.evidence(log.unbounded)
             progress.update(bar, total=2 * len(planning.budgets_for(len(log.action_names))))
             result = planning.plan(
-                evidence, settings, agents=arguments.agents, done_one=lambda: progress.advance(bar)
+                evidence, settings, agents=agents, done_one=lambda: progress.advance(bar)
             )
-        else:
-            with client_for(arguments) as client:
-                result = client.run(
-                    client.calls(arguments.bandit).get("/plan", agents=arguments.agents)
-                )
-    (print_json if arguments.json else _print)(result)
-    if arguments.plot:
-        _plot(result, arguments.plot)
+        elif bandit:
+            with client_for(connection) as client:
+                result = client.run(client.calls(bandit).get("/plan", agents=agents))
+    (print_json if as_json else _print)(result)
+    if plot:
+        _plot(result, plot)
 
 
 def _print(result: Json) -> None:
@@ -73,16 +77,15 @@ def _print(result: Json) -> None:
 def _plot(result: Json, path: Path) -> None:
     figure, (axes,) = plots.figure()
     base = result["reward_with_no_bits"]
+    colours = plots.colours(result["schemes"])
     for name, scheme in result["schemes"].items():
         bits, rewards, margins = (
             [first, *(each[key] for each in scheme["budgets"])]
             for key, first in (("bits", 0), ("reward", base), ("gain_margin", 0))
         )
-        axes.errorbar(bits, rewards, margins, fmt="o-", color=plots.COLOURS[name], label=name)
+        axes.errorbar(bits, rewards, margins, fmt="o-", color=colours[name], label=name)
         if enough := scheme["enough_bits"]:
-            axes.axvline(
-                enough, color=plots.COLOURS[name], linestyle=":", label=f"enough for {name}"
-            )
+            axes.axvline(enough, color=colours[name], linestyle=":", label=f"enough for {name}")
     axes.axhline(base, color="0.5", linestyle="--", label="one action for all")
     title = (
         "The data is too thin" if result["verdict"] == "too-thin" else "What each budget would earn"

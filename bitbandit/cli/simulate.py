@@ -1,31 +1,34 @@
 """`bitbandit simulate`."""
 
-from argparse import Namespace
+from typing import Any
 
-from bitbandit.cli.terminal import extra_settings, print_json, print_table, progress_bar
-from bitbandit.simulation import run
+from bitbandit.cli.terminal import print_json, print_table, progress_bar
+from bitbandit.cli.values import RunOptions
+from bitbandit.simulation import run as simulation
 from bitbandit.simulation.environment import load_environment
 
 
-def simulate(arguments: Namespace) -> None:
-    experiment = run.Experiment(
-        load_environment(arguments.env),
-        arguments.scheme,
-        arguments.bits,
-        arguments.agents,
-        arguments.rounds,
-        arguments.seed,
-        extra_settings(arguments),
+def simulate(
+    run: RunOptions, settings: dict[str, Any], scheme: str, bits: float, as_json: bool
+) -> None:
+    experiment = simulation.Experiment(
+        load_environment(run.env),
+        scheme,
+        bits,
+        run.agents,
+        run.rounds,
+        run.seed,
+        settings,
     )
-    if arguments.json:
-        print_json(run.summary(experiment, run.simulate(experiment)))
+    if as_json:
+        print_json(simulation.summary(experiment, simulation.simulate(experiment)))
         return
     with progress_bar() as progress:
         task = progress.add_task("rounds", total=experiment.rounds)
-        outcome = run.simulate(experiment, lambda _: progress.advance(task))
+        outcome = simulation.simulate(experiment, lambda _: progress.advance(task))
     rows = [
         (name.replace("_", " "), f"{value:.6g}" if isinstance(value, float) else value)
-        for name, value in run.summary(experiment, outcome).items()
+        for name, value in simulation.summary(experiment, outcome).items()
         if value is not None and value is not False
     ]
     print_table(["", ""], rows)

@@ -1,8 +1,6 @@
 """Tables and progress bars. Users' names are printed as text, never read as markup."""
 
-import json
 import sys
-from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,8 +9,6 @@ from rich import box
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
-
-from bitbandit_protocol.errors import Invalid
 
 
 def progress_bar() -> Progress:
@@ -34,17 +30,3 @@ def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 def print_json(value: Any) -> None:
     print(to_json(value, indent=2, inf_nan_mode="null").decode())
-
-
-def extra_settings(arguments: Namespace) -> dict[str, Any]:
-    """`--learner` and each `--set NAME=VALUE`. A value is JSON if it can be, and else text."""
-    settings = {"learner": arguments.learner}
-    for entry in arguments.set:
-        name, equals, text = entry.partition("=")
-        if not equals or name in ("actions", "scheme", "bits_per_agent", "seed", "name", "clock"):
-            raise Invalid(f"--set takes NAME=VALUE for a setting with no option, not {entry!r}")
-        try:
-            settings[name] = json.loads(text)
-        except ValueError:
-            settings[name] = text
-    return settings

@@ -1,0 +1,129 @@
+"""The typed values that commands receive, and how each is read from its text."""
+
+import json
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bitbandit_protocol.limits import MAX_AGENTS
+
+_NOT_FOR_SET = ("actions", "scheme", "bits_per_agent", "seed", "name", "clock")
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The simulated world, and how long it is played."""
+
+    env: str
+    agents: int
+    rounds: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class LogOptions:
+    """A log's file and columns. `context` and `categorical` are names with commas."""
+
+    file: Path
+    context: str
+    action: str
+    reward: str
+    propensity: str | None
+    categorical: str
+
+
+@dataclass(frozen=True)
+class Connection:
+    """How to reach a running decision maker."""
+
+    url: str
+    api_key: str | None = field(repr=False)
+
+
+@dataclass(frozen=True)
+class DemoServices:
+    """The running services that the demo drives. With no URLs it starts its own."""
+
+    decision_maker_url: str | None
+    controller_url: str | None
+    api_key: str | None = field(repr=False)
+    agent_key: str | None = field(repr=False)
+
+
+@dataclass(frozen=True)
+class DemoLink:
+    """`drop` is the share of frames that are lost."""
+
+    kind: str
+    kbps: float | None
+    drop: float
+
+
+def _whole_number(text: str, least: int, most: float = math.inf) -> int:
+    value = int(text)
+    if value < least:
+        raise click.BadParameter(f"must be at least {least}")
+    if value > most:
+        raise click.BadParameter(f"must be at most {most}")
+    return value
+
+
+def count(text: str) -> int:
+    return _whole_number(text, 1)
+
+
+def agents(text: str) -> int:
+    return _whole_number(text, 1, MAX_AGENTS)
+
+
+def seed(text: str) -> int:
+    return _whole_number(text, 0)
+
+
+def port(text: str) -> int:
+    return _whole_number(text, 1, 65535)
+
+
+def amount(text: str) -> float:
+    # Click's FloatRange would let "nan" through.
+    value = float(text)
+    if not 0 <= value < math.inf:
+        raise click.BadParameter("must be a number from 0 up")
+    return value
+
+
+def hosts(text: str) -> tuple[str, ...]:
+    return tuple(text.lower().replace(",", " ").split())
+
+
+def assignment(text: str) -> tuple[str, Any]:
+    """NAME=VALUE. The value is JSON if it can be, and else text."""
+    name, equals, value = text.partition("=")
+    if not equals or name in _NOT_FOR_SET:
+        raise click.BadParameter(f"takes NAME=VALUE for a setting with no option, not {text!r}")
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value
+
+
+def optional_log(
+    file: Path | None,
+    context: str | None,
+    action: str | None,
+    reward: str | None,
+    propensity: str | None,
+    categorical: str,
+) -> LogOptions | None:
+    if file and context and action and reward:
+        return LogOptions(file, context, action, reward, propensity, categorical)
+    return None
+
+
+def bandit_settings(
+    learner: str | None, assignments: tuple[tuple[str, Any], ...]
+) -> dict[str, Any]:
+    return {"learner": learner, **dict(assignments)}
