@@ -17,6 +17,7 @@ from bitbandit_serving.link.sockets import SocketMeter
 LINK_PATH = "/l"
 CONNECT_SECONDS = 10.0
 _SLOWEST_BYTES_PER_SECOND = 100
+_LINK_ERRORS = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.TimeoutException, OSError)
 # httpcore gives a stream no way to tell its request that bytes have left.
 _has_sent: ContextVar[bool] = ContextVar("has_sent")
 
@@ -78,36 +79,35 @@ class _Network(httpcore.AsyncNetworkBackend):
         return _Stream(*await asyncio.open_connection(sock=connection))
 
 
-class _Transport(httpx.AsyncHTTPTransport):
-    """httpx's own transport over our sockets. Idle connections stay open, and say nothing."""
-
-    def __init__(self, meter: SocketMeter, tls: ssl.SSLContext) -> None:
-        self._pool = httpcore.AsyncConnectionPool(
-            ssl_context=tls, max_connections=16, network_backend=_Network(meter)
-        )
-
-
 class HttpLink:
     def __init__(self, url: str, meter: SocketMeter, tls: ssl.SSLContext) -> None:
-        self._url = httpx.URL(url.rstrip("/") + LINK_PATH)
-        self._transport = _Transport(meter, tls)
+        # httpcore alone neither escapes a URL nor puts an IPv6 host in brackets.
+        parts = httpx.URL(url.rstrip("/") + LINK_PATH)
+        self._url = httpcore.URL(
+            scheme=parts.raw_scheme, host=parts.raw_host, port=parts.port, target=parts.raw_path
+        )
+        self._headers = [(b"Host", parts.netloc)]
+        # Idle connections stay open, and say nothing.
+        self._connections = httpcore.AsyncConnectionPool(
+            ssl_context=tls, max_connections=16, network_backend=_Network(meter)
+        )
 
     def open(self) -> None:
         """Connections are made as messages need them."""
 
     async def send(self, message: bytes) -> Refusal | None:
-        # A bare request has no header but Host and Content-Length. A client would add four.
-        request = httpx.Request("POST", self._url, content=message)
         _has_sent.set(False)
         try:
             async with asyncio.timeout(answer_seconds(len(message))):
-                response = await self._transport.handle_async_request(request)
-                await response.aread()
-        except (httpx.TransportError, OSError) as error:
+                # httpcore adds only Content-Length. An httpx client would add four more headers.
+                response = await self._connections.request(
+                    "POST", self._url, headers=self._headers, content=message
+                )
+        except _LINK_ERRORS as error:
             raise LinkDown(str(error) or type(error).__name__, _has_sent.get()) from None
-        if response.status_code == httpx.codes.NO_CONTENT:
+        if response.status == httpx.codes.NO_CONTENT:
             return None
-        return refusal_in(response.status_code, response.content)
+        return refusal_in(response.status, response.content)
 
     async def close(self) -> None:
-        await self._transport.aclose()
+        await self._connections.aclose()
