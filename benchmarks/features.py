@@ -1,19 +1,16 @@
 """The linear learner on real rows, beside Vowpal Wabbit; and the cost of each later setting."""
 
-import csv
-import gzip
-import time
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from benchmarks import peers
 from benchmarks.rig import DATA, Row, per_second
 from benchmarks.speed import Timed, side_by_side
+from tests.labelled_rows import DATASETS, labelled_rows, one_pass
+from tests.player import Ours
 
-DATASETS = {"letter-rows": "Letter", "nursery-rows": "classification"}
 _VOWPAL_OPTIONS = (
     "--squarecb",
     "--epsilon 0.05",
@@ -21,30 +18,6 @@ _VOWPAL_OPTIONS = (
     "--bag 4",
     "--cover 3",
 )
-
-
-def labelled_rows(path: Path, label: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each row as an object of features, and the index of the action that earns 1."""
-    with gzip.open(path, "rt") as file:
-        rows = list(csv.DictReader(file))
-    labels = np.unique([row.pop(label) for row in rows], return_inverse=True)[1]
-    if all(value.isdigit() for value in rows[0].values()):
-        rows = [{key: int(value) for key, value in row.items()} for row in rows]
-    return np.array(rows), labels
-
-
-def one_pass(
-    player: object, rows: np.ndarray, labels: np.ndarray, seed: int = 0
-) -> tuple[float, float]:
-    """Mean reward and agents per CPU second, over one shuffled pass in rounds of 100."""
-    earned, start = 0.0, time.process_time()
-    for batch in np.array_split(
-        np.random.default_rng(seed).permutation(len(rows)), len(rows) // 100
-    ):
-        actions = player.decide(rows[batch])
-        player.learn(rows[batch], actions, rewards := (actions == labels[batch]) * 1.0)
-        earned += rewards.sum()
-    return earned / len(rows), len(rows) / (time.process_time() - start)
 
 
 class _VowpalFeatures(peers.VowpalWabbit):
@@ -65,9 +38,7 @@ def _real_rows() -> Iterator[Row]:
             ("trellis", 1),
             ("cluster", 1),
         ):
-            make = partial(
-                peers.Ours, 0, actions, learner="linear", scheme=scheme, bits_per_agent=bits
-            )
+            make = partial(Ours, 0, actions, learner="linear", scheme=scheme, bits_per_agent=bits)
             reward, rate = np.median(
                 [one_pass(make(seed=n), rows, labels, n) for n in range(5)], axis=0
             )
@@ -106,7 +77,7 @@ def _settings() -> Iterator[Row]:
     for label, settings in choices.items():
         players = {
             f"{scheme}, N = {agents:,}": Timed(
-                partial(peers.Ours, scheme=scheme, **settings), agents, 16, 16
+                partial(Ours, scheme=scheme, **settings), agents, 16, 16
             )
             for scheme in ("cluster", "trellis")
             for agents in (100, 10_000)

@@ -9,11 +9,11 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks import peers
 from benchmarks.rest import Binary
 from benchmarks.rig import Row, services
 from benchmarks.speed import Timed
 from bitbandit import Client
+from tests.player import Ours
 
 
 def _milliseconds(timed: Timed) -> str:
@@ -60,7 +60,7 @@ def _scaling() -> Iterator[Row]:
     ):
         row: Row = {"N, L × K": "{:,}, {} × {}".format(*size)}
         for scheme in ("cluster", "trellis"):
-            timed = Timed(partial(peers.Ours, scheme=scheme), *size)
+            timed = Timed(partial(Ours, scheme=scheme), *size)
             timed.rate(0.3)
             seconds = size[0] / timed.rate(0.3)
             tracemalloc.start()

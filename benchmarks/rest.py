@@ -15,6 +15,7 @@ from benchmarks import peers
 from benchmarks.rig import Row, peak_megabytes, per_second, services
 from benchmarks.speed import Timed, side_by_side
 from bitbandit import AsyncClient, Client
+from tests.player import Ours
 
 _numbers = itertools.count()
 
@@ -112,7 +113,7 @@ def measure() -> Iterator[Row]:
             (Binary, "binary", (1_000_000, 16, 16), "LocalBandit"),
         ):
             for scheme in ("cluster", "trellis"):
-                peer = peers.Mabwiser if other == "MABWiser" else partial(peers.Ours, scheme=scheme)
+                peer = peers.Mabwiser if other == "MABWiser" else partial(Ours, scheme=scheme)
                 players = {
                     "ours": Timed(partial(interface, client, scheme=scheme), *size),
                     other: Timed(peer, *size),

@@ -9,6 +9,7 @@ import numpy as np
 
 from benchmarks import peers
 from benchmarks.rig import Row, per_second, random_means
+from tests.player import Ours
 
 SIZES = [
     (100, 16, 16),
@@ -19,8 +20,8 @@ SIZES = [
     (10_000, 4096, 256),
 ]
 PLAYERS = {
-    "cluster": partial(peers.Ours, scheme="cluster"),
-    "trellis": partial(peers.Ours, scheme="trellis"),
+    "cluster": partial(Ours, scheme="cluster"),
+    "trellis": partial(Ours, scheme="trellis"),
     "NumPy": peers.PlainNumpy,
     "MABWiser": peers.Mabwiser,
     "bayesianbandits": peers.BayesianBandits,

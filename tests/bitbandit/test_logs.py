@@ -7,13 +7,6 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.logs import (
-    COLUMNS,
-    command,
-    earned_after_import,
-    intervals_that_cover,
-    write_uniform_log,
-)
 from bitbandit import Client, LocalBandit
 from bitbandit.cli.main import main
 from bitbandit.logs.log import Columns, read_log
@@ -21,6 +14,13 @@ from bitbandit.logs.off_policy import evaluate
 from bitbandit.simulation.environment import Environment
 from bitbandit_decision_maker.analysis.planning import plan
 from tests.data import environment, play, shared
+from tests.logs import (
+    COLUMNS,
+    command,
+    earned_after_import,
+    intervals_that_cover,
+    write_uniform_log,
+)
 
 HEADER = "context,action,reward,p\n"
 

@@ -4,13 +4,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bitbandit
-from benchmarks.features import DATASETS, labelled_rows, one_pass
-from benchmarks.peers import Ours
 from bitbandit import LocalBandit
 from bitbandit.simulation.environment import load_environment
 from bitbandit_decision_maker.coding.schemes import ENCODERS
 from bitbandit_decision_maker.learning.learners import LEARNERS
 from tests.data import play, share_best, shared
+from tests.labelled_rows import DATASETS, labelled_rows, one_pass
+from tests.player import Ours
 
 both_schemes = pytest.mark.parametrize("scheme", ["cluster", "trellis"])
 

@@ -5,7 +5,6 @@ from random import Random
 
 import pytest
 
-from benchmarks.fuzz import Tally, corpus, fuzz, mutated
 from bitbandit_controller.store.endpoint import Controller
 from bitbandit_protocol.errors import Invalid, Unauthorized
 from bitbandit_protocol.link.control import Setup, StateKind
@@ -14,6 +13,7 @@ from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.payloads.codebook import Codebook
 from bitbandit_protocol.payloads.decoding import decode, first_state
 from bitbandit_protocol.payloads.shared_round import SharedRound
+from tests.fuzzer import Tally, corpus, fuzz, mutated
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.logs import command
+from tests.logs import command
 from tests.rig import assert_problem, kill, restart
 
 
