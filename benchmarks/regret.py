@@ -12,6 +12,7 @@ from bitbandit.simulation.run import Experiment, simulate
 from bitbandit.theory.rate_distortion import floor_regret
 from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.scores import Scores
 from bitbandit_protocol.rest.settings import HIGHEST_EFFORT, Settings
 
@@ -117,7 +118,7 @@ def _bits_from_floor(task: tuple[Environment, float]) -> float:
     bandit.learner.scores = known_scores
     for _ in range(50):
         drawn = world.draw_contexts(random, 10_000)
-        record = bandit.decide(Contexts.checked(drawn), "default", 0)
+        record = bandit.decide(RoundRequest(Contexts.checked(drawn)), 0)
         regrets.append(world.gaps[drawn, record.actions].mean())
     rates = np.linspace(bits, bits - 0.45, 10)
     floors = [floor_regret(world.means, world.frequencies, rate) for rate in rates]

@@ -9,6 +9,8 @@ import numpy as np
 
 from benchmarks.rig import Row, random_means
 from bitbandit_controller.store.endpoint import Controller
+from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_protocol.link.tags import LinkKey
 from bitbandit_protocol.rest.settings import Settings
@@ -54,7 +56,7 @@ def measure() -> Iterator[Row]:
             (down,) = maker.create("soak", Settings.checked(settings | {"seed": 1}), 0.0)
             for number in range(1, _REPORTED_AT[-1] + 1):
                 now, contexts = float(number), random.integers(_CONTEXTS, size=_AGENTS)
-                maker.decide("soak", contexts, None, f"key-{number}", now)
+                maker.decide("soak", RoundRequest(Contexts.checked(contexts)), f"key-{number}", now)
                 _carry(maker, controller, down, now)
                 actions = controller.fetch("soak", number, now).actions
                 rewards = (random.random(_AGENTS) < means[contexts, actions]).astype(float)

@@ -10,7 +10,7 @@ import httpx
 from bitbandit.cli.connection import client_for
 from bitbandit.cli.values import Connection
 from bitbandit_protocol.errors import Unavailable
-from bitbandit_protocol.rest.media import refusal_in
+from bitbandit_protocol.rest.problems import refusal_in
 
 
 @contextmanager

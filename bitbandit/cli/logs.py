@@ -58,7 +58,7 @@ def import_log(
         evidence = log.evidence(unbounded)
         body = {
             "digest": digest.result(),
-            "contexts": evidence.names,
+            "contexts": evidence.table.names,
             "actions": log.action_names,
             "origin": evidence.origin,
             "cells": packed_cells(vars(evidence)),
@@ -80,7 +80,7 @@ def import_log(
         bits = new["bits_per_agent"]
         print(f"Made {name}: {len(log.action_names)} actions, {bits:g} bits per agent.")
     if reply["counted"]:
-        print(f"Imported {rows:,} rows of {len(evidence.names):,} contexts into {name}.")
+        print(f"Imported {rows:,} rows of {len(evidence.table.names):,} contexts into {name}.")
     else:
         print(f"{name} has already learned this file's {rows:,} rows. Nothing changed.")
 

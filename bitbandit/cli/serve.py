@@ -11,7 +11,7 @@ _NAMED_URL = re.compile(r"(?:([A-Za-z0-9._-]{1,64})=)?(.*)")
 
 
 def decision_maker(options: Options, controller_urls: Sequence[str]) -> None:
-    from bitbandit_decision_maker.round.channel import DEFAULT_CONTROLLER
+    from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER
     from bitbandit_decision_maker.service import decision_maker_server
 
     peers: dict[str, str] = {}

@@ -94,7 +94,7 @@ class Codebook:
 
     @classmethod
     def of_actions(cls, action_count: int, actions: Sequence[int]) -> Self:
-        """A cluster for each of `actions`, with codewords as even as can be. The first is default."""
+        """A cluster for each of `actions`, with even codewords. The first is the default."""
         centroids = tuple(Centroid((int(action),)) for action in actions)
         return cls(action_count, centroids, huffman_lengths([1] * len(centroids)))
 

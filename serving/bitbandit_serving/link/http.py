@@ -10,7 +10,7 @@ import httpcore
 import httpx
 
 from bitbandit_protocol.errors import Refusal
-from bitbandit_protocol.rest.media import refusal_in
+from bitbandit_protocol.rest.problems import refusal_in
 from bitbandit_serving.link.delivery import LinkDown
 from bitbandit_serving.link.sockets import SocketMeter
 
