@@ -34,4 +34,4 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `import bitbandit` does not wait for Numba."""
     if name not in __all__:
         raise AttributeError(f"module 'bitbandit' has no attribute {name!r}")
-    return getattr(import_module(_HOMES.get(name, "protocol.errors")), name)
+    return getattr(import_module(_HOMES.get(name, "bitbandit_protocol.errors")), name)
