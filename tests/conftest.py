@@ -13,6 +13,28 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail whatever would be skipped")
+
+
+def fail_if_skipped(report, config):
+    # pytest also reports an expected failure as a skip, though the test ran.
+    if config.getoption("--no-skips") and report.skipped and not hasattr(report, "wasxfail"):
+        _, _, reason = report.longrepr
+        report.outcome, report.longrepr = "failed", f"{reason} (refused by --no-skips)"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    return fail_if_skipped((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report(collector):
+    return fail_if_skipped((yield), collector.config)
+
+
 @pytest.fixture(scope="session")
 def rig(tmp_path_factory):
     """Both services, for tests that leave them running and use bandits of their own."""

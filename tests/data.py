@@ -13,6 +13,7 @@ SHARED = ROOT.parent / "shared" / "data"
 
 
 def shared(name):
+    """A test that calls this needs the marker `shared_data`, so that CI can leave it out."""
     if not (SHARED / name).exists():
         pytest.skip(f"{name} is not in the repository; put it in ../shared/data to run this")
     return SHARED / name

@@ -128,6 +128,7 @@ def test_several_columns_are_the_objects_that_rounds_send(rig, run):
     assert rig.actions(linear, 1) == ["a", "b"]
 
 
+@pytest.mark.shared_data
 @pytest.mark.parametrize("name", ["obd-random", "obd-thompson"])
 def test_the_open_bandit_dataset_imports_as_it_is(rig, name):
     columns = [
@@ -236,6 +237,7 @@ def test_logged_propensities_are_calibrated():
     assert min(intervals_that_cover(100).values()) >= 88
 
 
+@pytest.mark.shared_data
 def test_the_plan_predicts_what_a_warm_started_bandit_earns(rig, tmp_path):
     world = environment("radio")
     path = write_uniform_log(tmp_path / "log.csv", world, 200_000)
@@ -252,6 +254,10 @@ def test_the_plan_does_not_mistake_noise_for_gain(tmp_path):
     same_everywhere = Environment.of_means("flat", np.tile([0.3, 0.3, 0.3, 0.28], (200, 1)))
     path = write_uniform_log(tmp_path / "log.csv", same_everywhere, 100_000)
     assert "need no bits" in command("plan", path, *COLUMNS)
+
+
+@pytest.mark.shared_data
+def test_the_plan_says_when_real_data_is_too_thin():
     columns = ["--context=user_feature_0", "--action=item_id", "--reward=click"]
     assert "too thin" in command("plan", shared("obd-random.csv.gz"), *columns)
 

@@ -1,4 +1,6 @@
-"""Regret against `reference.csv`, on fewer seeds than the benchmark uses."""
+"""Regret against our runs of the paper's agents, and against those in `reference.csv`."""
+
+from functools import cache
 
 import numpy as np
 import pytest
@@ -28,12 +30,49 @@ def geometric_mean(values):
     return np.exp(np.log(values).mean())
 
 
+@cache
+def built_in_regrets(scheme, learner, budgets=(1, 2, 3), seeds=3):
+    """The mean regret in each built-in environment at each budget, at the paper's size."""
+    found = []
+    for world in map(environment, ("paper-deterministic", "paper-block")):
+        for bits in budgets:
+            runs = (
+                Experiment(world, scheme, bits, 100, 200, seed, {"learner": learner})
+                for seed in range(seeds)
+            )
+            found.append(np.mean([simulate(run).regret for run in runs]))
+    return np.array(found)
+
+
+# Each limit is 4 to 8% above the worst of four sets of seeds.
+@pytest.mark.parametrize(
+    ("scheme", "learner", "most_overall", "most_anywhere"),
+    [
+        ("trellis", "pooled", 0.50, 0.60),
+        ("cluster", "pooled", 0.72, 0.82),
+        ("cluster", "thompson", 0.78, 0.89),
+    ],
+)
+def test_the_headline_in_the_built_in_environments(scheme, learner, most_overall, most_anywhere):
+    found = built_in_regrets(scheme, learner) / built_in_regrets("paper-cluster", "thompson")
+    assert geometric_mean(found) <= most_overall
+    assert found.max() <= most_anywhere
+
+
+def test_pooled_beats_plain_thompson_in_the_built_in_environments():
+    pooled, plain = (built_in_regrets("perfect", name, (8,), 12) for name in ("pooled", "thompson"))
+    assert geometric_mean(pooled / plain) <= 0.79
+    assert (pooled / plain).max() <= 0.84
+
+
+@pytest.mark.shared_data
 def test_cluster_beats_the_paper_under_the_papers_learner():
     found = ratios("cluster", learner="thompson")
     assert geometric_mean(found) <= 0.85
     assert found.max() <= 1.05
 
 
+@pytest.mark.shared_data
 @pytest.mark.parametrize(("scheme", "most"), [("trellis", 0.47), ("cluster", 0.65)])
 def test_the_headline(scheme, most):
     found = ratios(scheme, seeds=3)
@@ -41,10 +80,12 @@ def test_the_headline(scheme, most):
     assert found.max() <= 1
 
 
+@pytest.mark.shared_data
 def test_pooled_beats_plain_thompson_with_no_budget():
     assert geometric_mean(ratios("perfect", "plain_thompson", 8, reference_rows()[::3])) <= 0.65
 
 
+@pytest.mark.shared_data
 @pytest.mark.parametrize(
     ("scheme", "column"),
     [("perfect", "plain_thompson"), ("comm", "paper_comm"), ("paper-cluster", "paper_cluster")],

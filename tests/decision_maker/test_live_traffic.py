@@ -276,6 +276,7 @@ def test_objects_are_names_under_other_learners_and_numbers_are_refused():
             )
 
 
+@pytest.mark.shared_data
 @pytest.mark.parametrize(("name", "least"), [("letter-rows", 0.55), ("nursery-rows", 0.89)])
 def test_real_rows(name, least):
     rows, labels = labelled_rows(shared(f"{name}.csv.gz"), DATASETS[name])
