@@ -63,7 +63,10 @@ class DemoLink:
 
 
 def _whole_number(text: str, least: int, most: float = math.inf) -> int:
-    value = int(text)
+    try:
+        value = int(text)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a whole number") from None
     if value < least:
         raise click.BadParameter(f"must be at least {least}")
     if value > most:
