@@ -1,0 +1,81 @@
+"""The package as users get it: from a wheel, or from a git URL."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parent.parent
+# Files that a user's own project may well have.
+COMMON_NAMES = ("controller", "decision_maker", "protocol", "serving")
+DATA_FOLDERS = {
+    "bitbandit_decision_maker/dashboard": CHECKOUT / "decision_maker",
+    "bitbandit/simulation/environments": CHECKOUT,
+}
+USERS_PROGRAM = """
+import sys
+from pathlib import Path
+
+import bitbandit
+
+installed, name, *urls = sys.argv[1:]
+settings = {"actions": ["a", "b"], "bits_per_agent": 1, "scheme": "perfect", "learner": "thompson"}
+
+local = bitbandit.LocalBandit(**settings)
+local.reward(local.decide(["x", "y", "x"]).round, [1, 0, 1])
+assert local.reward_sum == 2
+
+with bitbandit.Client(*urls) as client:
+    remote = client.create(name, **settings)
+    assert remote.reward(remote.decide(["x", "y", "x"]).round, [1, 0, 1])
+    assert remote.info()["reward_sum"] == 2
+    remote.delete()
+
+for public in bitbandit.__all__:
+    getattr(bitbandit, public)
+for module in list(sys.modules):
+    if module.startswith("bitbandit"):
+        file = Path(sys.modules[module].__file__)
+        assert file.is_relative_to(installed), file
+"""
+
+
+def python(*arguments, **options):
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.fixture(params=["wheel", "git"])
+def source(request, tmp_path):
+    """What to give pip. A git URL installs the last commit, without uncommitted changes."""
+    if request.param == "git":
+        if not (CHECKOUT / ".git").exists():
+            pytest.skip("needs a git checkout")
+        return f"git+{CHECKOUT.as_uri()}"
+    python("-m", "hatchling", "build", "--target=wheel", f"--directory={tmp_path}", cwd=CHECKOUT)
+    (wheel,) = tmp_path.glob("*.whl")
+    return wheel
+
+
+def test_an_installed_copy_is_whole_and_runs_beside_a_users_modules(source, rig, tmp_path):
+    installed, project = tmp_path / "installed", tmp_path / "project"
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--disable-pip-version-check"]
+    python("-m", "pip", "install", *offline, "--no-compile", f"--target={installed}", source)
+
+    # pip puts the commands in bin.
+    assert [each.name for each in (installed / "bin").iterdir()] == ["bitbandit"]
+    names = {each.name for each in installed.iterdir()} - {"bin"}
+    assert all(name.startswith("bitbandit") for name in names), names
+    for folder, parent in DATA_FOLDERS.items():
+        wanted = {each.name for each in (parent / folder).iterdir() if each.is_file()}
+        assert wanted and {each.name for each in (installed / folder).iterdir()} >= wanted
+
+    project.mkdir()
+    for name in COMMON_NAMES:
+        (project / f"{name}.py").touch()
+    (project / "main.py").write_text(USERS_PROGRAM)
+    urls = rig.decision_maker_process.url, rig.controller_process.url
+    variables = os.environ | {"PYTHONPATH": str(installed)}
+    python("main.py", installed, "installed", *urls, cwd=project, env=variables)
