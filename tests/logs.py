@@ -78,7 +78,7 @@ def intervals_that_cover(logs: int) -> dict[str, int]:
             contexts = world.draw_contexts(random, 1000)
             actions = bandit.decide(contexts).action_indices
             bandit.reward(number, rewards := world.draw_rewards(random, contexts, actions))
-            table, rows = played_policies(bandit.record(number), "cluster")
+            table, rows = played_policies(bandit.record(number), bandit.decision_maker.scheme)
             rounds.append((contexts, actions, rewards, table[rows, actions]))
         contexts, actions, rewards, chances = map(np.concatenate, zip(*rounds, strict=True))
         log = Log(

@@ -3,6 +3,7 @@ import pytest
 
 import bitbandit
 from bitbandit import LocalBandit
+from bitbandit_decision_maker.request.contexts import ContextTable
 
 
 def thompson(**settings):
@@ -13,7 +14,7 @@ def thompson(**settings):
 
 def beta_parameters(bandit, context):
     maker = bandit.decision_maker
-    alpha, beta = maker.learner.beta_parameters([context], maker.live, maker.rounds)
+    alpha, beta = maker.learner.beta_parameters(ContextTable([context]), maker.live, maker.rounds)
     return alpha[0].tolist(), beta[0].tolist()
 
 

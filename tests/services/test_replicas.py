@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from bitbandit.processes import ServiceProcess, free_ports, local_url
 from bitbandit.relay import Relay
-from bitbandit_decision_maker.store.tables import SCHEMA_VERSION, SERVICE, TABLES
+from bitbandit_decision_maker.store.migrations import SCHEMA
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.rest.imports import packed_cells
 from bitbandit_serving.storage.database import Database
@@ -188,9 +188,9 @@ def test_counts_stay_exact_when_a_replica_is_killed_under_load(replicas):
 
 def test_a_postgresql_database_of_a_newer_schema_is_refused(tmp_path):
     with throwaway_database() as url:
-        Database(SERVICE, TABLES, SCHEMA_VERSION + 1, tmp_path, url).close()
+        Database(SCHEMA + 1, tmp_path, url).close()
         with pytest.raises(Invalid, match="upgrade bitbandit"):
-            Database(SERVICE, TABLES, SCHEMA_VERSION, tmp_path, url)
+            Database(SCHEMA, tmp_path, url)
         with psycopg.connect(url) as connection:
             stamps = connection.execute("SELECT service, version FROM schema_stamp").fetchall()
     assert stamps == [(SERVICE, SCHEMA_VERSION + 1)]
