@@ -113,7 +113,14 @@ def _bits_from_floor(task: tuple[Environment, float]) -> float:
 
     def known_scores(contexts: Contexts, *_: object) -> Scores:
         means = world.means[list(map(int, contexts.names))].astype(np.float32)
-        return Scores(means, contexts.of_agent, np.arange(len(means)), means, 0 * means)
+        return Scores(
+            means,
+            contexts.of_agent,
+            np.arange(len(means), dtype=np.int32),
+            contexts.counts,
+            means,
+            0 * means,
+        )
 
     bandit.learner.scores = known_scores
     for _ in range(50):

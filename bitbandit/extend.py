@@ -7,8 +7,8 @@ from bitbandit_decision_maker.learning.learner import Learner
 from bitbandit_decision_maker.learning.tabular import TabularLearner
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.scores import Scores
-from bitbandit_protocol.link.control import StateKind
 from bitbandit_protocol.link.frames import Kind
+from bitbandit_protocol.link.setup import StateKind
 from bitbandit_protocol.payloads.codebook import Codebook
 
 __all__ = [

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bitbandit.decision import Decision
-from bitbandit_controller.receiver import Receiver, ServedRound
+from bitbandit_controller.in_memory import MemoryController
 from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.registry import installed
 from bitbandit_decision_maker.request.contexts import ContextList, Contexts
@@ -17,10 +17,9 @@ from bitbandit_decision_maker.round.meter import Meter
 from bitbandit_decision_maker.round.record import Round, missing_round
 from bitbandit_decision_maker.round.setups import with_seed
 from bitbandit_protocol.codes.budget import budget_bytes
-from bitbandit_protocol.link.control import Setup, SetupFrame, StateFrame, read_control
-from bitbandit_protocol.link.frames import Header
+from bitbandit_protocol.link.control import SetupFrame
 from bitbandit_protocol.link.reports import Report
-from bitbandit_protocol.payloads.shared_round import State
+from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.rest.settings import Settings
 from bitbandit_protocol.retention import FINISHED, UNFINISHED, KeptRound, prunable
 from bitbandit_protocol.rewards import RewardList, reward_array
@@ -41,9 +40,8 @@ class LocalBandit:
         checked = with_seed(Settings.checked({"keep_rounds": _KEEP_ROUNDS, **named}))
         self._clock = clock
         self.decision_maker = Bandit("local", 0, checked, registry=registry)
-        self._controller = Receiver([])
-        self._states: dict[int, State] = {}
-        self._rounds: dict[int, tuple[Round, ServedRound]] = {}
+        self._controller = MemoryController()
+        self._rounds: dict[int, Round] = {}
         self._waiting: list[tuple[float, int]] = []
         self._set_up(self.decision_maker.open_channel(DEFAULT_CONTROLLER, token=0))
 
@@ -75,14 +73,13 @@ class LocalBandit:
         bandit, now = self.decision_maker, self._clock()
         request = RoundRequest(Contexts.checked(contexts))
         self._settle_due(now)
+        payload_bytes_before = self.meter.payload_bytes
         record = bandit.decide(request, now)
         if record.codebook_frame:
-            codebook = read_control(record.codebook_frame)
-            assert isinstance(codebook, StateFrame)
-            _, self._states[codebook.number] = self._controller.install(codebook, self._state)
-        header = Header.read(record.frame)
-        served, state = self._controller.receive(header, record.frame, self._state)
-        self._keep(record, served, state)
+            self._controller.receive(record.codebook_frame)
+        served = self._controller.receive(record.frame)
+        assert served is not None
+        self._keep(record)
         # Returning the actions is fetching them, so the wait for rewards starts now.
         record.due_at = now + self.settings.reward_wait_seconds
         heapq.heappush(self._waiting, (record.due_at, record.number))
@@ -92,22 +89,25 @@ class LocalBandit:
             served.setup.actions,
             record.frame,
             budget_bytes(record.agents, served.setup.bits_per_agent),
-            len(record.frame) - header.size_bytes,
+            self.meter.payload_bytes - payload_bytes_before,
         )
 
     def reward(self, round: int, rewards: RewardList, agents: Sequence[int] | None = None) -> None:
         """Give a round's rewards: one for each agent (None for none yet), or for `agents` only."""
-        record, served = self.record(round), self._rounds[round][1]
+        record, served = self.record(round), self._controller.rounds[round]
         for data in served.report(reward_array(rewards, agents, record.agents)):
             self.meter.count_report(len(data))
-            reported = Report.read(data).rewards(record.setup.token, record.agents)
+            reported = Report.read(data).rewards(record.setup, record.agents)
+            was_settled = record.settled
             self.decision_maker.reward(record, reported, self._clock())
+            if was_settled and record.due_at is not None:
+                heapq.heappush(self._waiting, (record.due_at, record.number))
 
     def record(self, round: int) -> Round:
         """The decision maker's record of a round."""
         if round not in self._rounds:
             raise missing_round(round, self.rounds)
-        return self._rounds[round][0]
+        return self._rounds[round]
 
     def configure(self, **changes: Any) -> None:
         """Replace settings, keeping what was learned."""
@@ -117,31 +117,27 @@ class LocalBandit:
             self._set_up(setup)
 
     def _set_up(self, setup: Setup) -> None:
-        frame = setup.pack(self.rounds)
+        frame = SetupFrame(setup, self.rounds).pack()
         self.meter.setup_bytes += len(frame)
-        received = read_control(frame)
-        assert isinstance(received, SetupFrame)
-        self._controller.setups = [received.setup]
+        self._controller.receive(frame)
 
-    def _state(self, _: Setup, number: int) -> State | None:
-        return self._states.get(number)
-
-    def _keep(self, record: Round, served: ServedRound, state: State) -> None:
-        self._rounds[record.number], self._states[record.number] = (record, served), state
+    def _keep(self, record: Round) -> None:
+        self._rounds[record.number] = record
         cited = self.decision_maker.channels[DEFAULT_CONTROLLER].state_number
         oldest = (
             KeptRound(number, FINISHED if kept.settled and number != cited else UNFINISHED)
-            for number, (kept, _) in self._rounds.items()
+            for number, kept in self._rounds.items()
         )
         for number in prunable(
             oldest, record.number - self.settings.keep_rounds, record.decided_at
         ):
-            del self._rounds[number], self._states[number]
+            del self._rounds[number]
+            self._controller.drop(number)
 
     def _settle_due(self, now: float) -> None:
         while self._waiting:
             due_at, number = self._waiting[0]
-            if number in self._rounds and not (record := self.record(number)).settled:
+            if (record := self._rounds.get(number)) and record.due_at == due_at:
                 if due_at > now:
                     return
                 self.decision_maker.settle(record)

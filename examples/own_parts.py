@@ -13,7 +13,7 @@ class Shortlist(Scheme):
     uses_clusters = True
 
     def encode(self, given):
-        shared, scores = given.shared, given.scores(0)
+        shared, scores = given.shared, given.scores()
         votes = np.bincount(scores.best_actions(shared.agents), minlength=shared.action_count)
         size = 2 ** min(8, 8 * shared.allowance_bytes // shared.agents)
         wanted = Codebook.of_actions(shared.action_count, sorted(np.argsort(-votes)[:size]))

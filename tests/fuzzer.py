@@ -13,6 +13,7 @@ from functools import partial
 from random import Random
 
 import numpy as np
+from bitbandit_protocol.payloads.exact import write_exact
 
 from bitbandit_controller.receiver import Receiver
 from bitbandit_protocol.codes.bits import BitReader, BitWriter, varint
@@ -21,19 +22,16 @@ from bitbandit_protocol.errors import BudgetOverflow, Refusal
 from bitbandit_protocol.link.control import (
     MERGE_PREFIX,
     RetireFrame,
-    Setup,
     SetupFrame,
     StateFrame,
-    StateKind,
-    is_control,
     read_control,
 )
 from bitbandit_protocol.link.frames import FROM_SETUP, Header, Kind
 from bitbandit_protocol.link.reports import Report, write_reports
+from bitbandit_protocol.link.setup import Setup, StateKind
 from bitbandit_protocol.payloads.cluster import write_indices
 from bitbandit_protocol.payloads.codebook import Centroid, Codebook
 from bitbandit_protocol.payloads.decoding import decode, first_state, unpack_state
-from bitbandit_protocol.payloads.exact import write_exact
 from bitbandit_protocol.payloads.raw import PRESET_PAYLOAD, write_raw
 from bitbandit_protocol.payloads.shared_round import SharedRound, State
 

@@ -10,7 +10,6 @@ from bitbandit.theory.rate_distortion import information_bits
 from bitbandit_decision_maker.coding.paper.divergence import mean_kl_nats
 from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_protocol.arrays import Floats
-from bitbandit_protocol.payloads.codebook import Codebook
 
 
 @dataclass(frozen=True)
@@ -39,8 +38,8 @@ def trace(experiment: Experiment) -> Trace:
         elif (decoded := (record := player.record(bandit.rounds)).decoded()).clusters is None:
             played[:] = target
         else:
-            assert isinstance(decoded.state, Codebook)
-            played[step.contexts] = decoded.state.probabilities[decoded.clusters]
+            assert decoded.sampled_from is not None
+            played[step.contexts] = decoded.sampled_from.chances(decoded.clusters)
             if sent := record.codebook_frame is not None:
                 last[:] = target
         gaps = world.gaps[step.contexts, step.actions]

@@ -1,21 +1,29 @@
 """One bandit at the controller: a plain object with no socket, clock or file."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.errors import Conflict, MissingState
-from bitbandit_protocol.link.control import Setup, StateFrame
-from bitbandit_protocol.link.frames import FROM_SETUP, OLDEST_CITABLE_ROUNDS, SETUP_VERSIONS, Header
+from bitbandit_protocol.link.control import StateFrame
+from bitbandit_protocol.link.frames import FROM_SETUP, Header, Kind
 from bitbandit_protocol.link.reports import write_reports
+from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.decoding import decode, first_state, unpack_state
 from bitbandit_protocol.payloads.shared_round import SharedRound, State
 from bitbandit_protocol.rewards import check_range, merged, missing_count, new_rewards
 
-# Looks up a state by its set-up and number.
-HeldState = Callable[[Setup, int], State | None]
+
+class Holdings(Protocol):
+    """What a controller has kept of one bandit."""
+
+    def state(self, setup: Setup, number: int) -> State | None: ...
+
+    def frame(self, number: int) -> bytes | None: ...
+
+    def keep_state(self, setup: Setup, number: int, state: State) -> None: ...
 
 
 @dataclass
@@ -50,51 +58,52 @@ class Receiver:
     setups: list[Setup]
     highest_known: int = 0
 
-    def round_number(self, header: Header) -> int:
-        number = header.round_number(self.highest_known)
-        if number < 1 or (header.state_age is not None and header.state_number(number) < 1):
-            raise Conflict("the frame is stale or damaged: it is for no round near the latest")
-        return number
+    def setup_of(self, round_number: int) -> Setup | None:
+        return next((s for s in reversed(self.setups) if s.first_round <= round_number), None)
 
-    def setup_of(self, round_number: int) -> Setup:
-        for setup in reversed(self.setups):
-            if setup.first_round <= round_number:
-                return setup
-        raise MissingState(f"this controller lacks the set-up for round {round_number}")
-
-    def install(self, message: StateFrame, held_state: HeldState) -> tuple[Setup, State]:
-        """Check a whole state that was sent, and return it with its set-up, to be kept."""
+    def install(self, message: StateFrame, held: Holdings) -> None:
+        """Keep a whole state that was sent."""
         setup = self.setup_of(message.number)
-        if setup.version != message.setup_version:
+        if setup is None or setup.version != message.setup_version:
             raise MissingState(f"state {message.number} needs a set-up that is not here")
-        state, known = unpack_state(setup, message.packed_state), held_state(setup, message.number)
+        state, known = unpack_state(setup, message.packed_state), held.state(setup, message.number)
         if known is not None and known.packed != state.packed:
             raise Conflict(f"state {message.number} is already known, and is different")
-        return setup, state
+        held.keep_state(setup, message.number, state)
+        self.highest_known = max(self.highest_known, message.number)
 
-    def receive(
-        self, header: Header, frame: bytes, held_state: HeldState
-    ) -> tuple[ServedRound, State]:
-        """Decode a frame, given a way to look up states. Also returns the state that it makes."""
-        number = self.round_number(header)
-        setup, cited = self.setup_of(number), header.state_number(number)
-        if not setup.external and number > self.highest_known + OLDEST_CITABLE_ROUNDS:
-            # A damaged frame must not drag the anchor away. A real one comes again, set up anew.
-            raise MissingState(
-                f"round {number} is too far past the latest that this controller has"
-            )
-        if cited == FROM_SETUP:
-            if header.setup_low_bits != setup.version % SETUP_VERSIONS:
-                raise MissingState(
-                    f"round {number} needs a set-up frame that this controller lacks; "
-                    "send it the bandit's setup_frame"
+    def place(self, header: Header, frame: bytes, held: Holdings) -> SharedRound | int:
+        """Find the round that a frame is for. An exact repeat gives only the round's number."""
+        for number in header.possible_rounds(self.highest_known):
+            if (known := held.frame(number)) == frame:
+                return number
+            if (shared := self._basis(header, frame, number, held)) and known is None:
+                return shared
+            if shared:
+                raise Conflict(
+                    f"round {number} is already known, and this frame of it is different"
                 )
-            state: State | None = first_state(setup)
-        else:
-            state = held_state(setup, cited)
-        if state is None:
-            raise MissingState(f"round {number} cites state {cited}, which this controller lacks")
-        shared = SharedRound(setup, number, header.agents, state)
-        decoded = decode(shared, header.kind, frame[header.size_bytes :])
-        self.highest_known = max(self.highest_known, number)
-        return ServedRound(number, setup, frame, decoded.actions), decoded.state
+        raise MissingState(
+            "the frame is damaged, or builds on a set-up or a state that this controller lacks; "
+            "send it the bandit's setup_frame"
+        )
+
+    def _basis(
+        self, header: Header, frame: bytes, number: int, held: Holdings
+    ) -> SharedRound | None:
+        """What the frame was built on, if it is for this round and the controller has that."""
+        if (setup := self.setup_of(number)) is None:
+            return None
+        cited = header.state_number(number)
+        state = first_state(setup) if cited == FROM_SETUP else held.state(setup, cited)
+        if state is None or not (agents := header.citation.agents or state.agents):
+            return None
+        shared = SharedRound(setup, number, agents, state, header.size_bytes)
+        return shared if header.was_built_on(frame, shared.context, setup.version) else None
+
+    def decode(self, shared: SharedRound, kind: Kind, frame: bytes, held: Holdings) -> ServedRound:
+        """Decode a frame that was placed, and keep the state that it makes."""
+        decoded = decode(shared, kind, frame[shared.header_bytes :])
+        held.keep_state(shared.setup, shared.round, shared.state_after(decoded))
+        self.highest_known = max(self.highest_known, shared.round)
+        return ServedRound(shared.round, shared.setup, frame, decoded.actions)

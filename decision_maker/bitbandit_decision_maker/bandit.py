@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from bitbandit_decision_maker.coding.scheme import EncoderInput, Scheme
+from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput, Scheme
+from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.registry import BUILT_IN, Registry
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
@@ -19,21 +20,27 @@ from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.round.barring import Barring
 from bitbandit_decision_maker.round.beliefs import RoundBeliefs
 from bitbandit_decision_maker.round.channel import Channel
+from bitbandit_decision_maker.round.in_flight import InFlight
 from bitbandit_decision_maker.round.ledger import Ledger
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_decision_maker.round.setups import Identity, check_cap, setup_from
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes.budget import budget_bytes
+from bitbandit_protocol.codes.compilable import compile_all
 from bitbandit_protocol.codes.randomness import Purpose
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_ACTIONS_EVER
-from bitbandit_protocol.link.control import Setup, StateFrame
-from bitbandit_protocol.link.frames import Header, Kind
+from bitbandit_protocol.link.control import StateFrame
+from bitbandit_protocol.link.frames import Citation, Kind
+from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.codebook import Codebook
 from bitbandit_protocol.payloads.decoding import decode, first_state
-from bitbandit_protocol.payloads.raw import PRESET_PAYLOAD, raw_bytes
-from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound
+from bitbandit_protocol.payloads.raw import raw_bytes
+from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound, State
 from bitbandit_protocol.rest.settings import Settings
+
+compile_all(kernel)
+_FALLBACK_FOR_ALL = Encoded(Kind.RAW, b"")
 
 
 class Bandit:
@@ -49,7 +56,7 @@ class Bandit:
         self.name, self.handle, self.tag_bytes = name, handle, tag_bytes
         self.registry = registry
         self.rounds = 0
-        self.ledger = Ledger()
+        self.ledger, self.in_flight = Ledger(), InFlight()
         self.channels: dict[str, Channel] = {}
         self.learner = registry.learner(settings.learner)(settings.reward_model == "gaussian")
         # An action's place in this list is its permanent id. Retired actions stay.
@@ -70,6 +77,7 @@ class Bandit:
             [len(json.dumps(name, ensure_ascii=False).encode()) + 1 for name in self.action_names]
         )
         self.learner.widen(len(self.action_names))
+        self.in_flight.widen(len(self.action_names))
         self.learner.fading.set_half_life(settings.half_life_rounds, self.rounds)
 
     def open_channel(self, controller: str, token: int) -> Setup:
@@ -99,18 +107,28 @@ class Bandit:
             self.channels[controller].restart(setup)
         return setups
 
-    def beliefs(
-        self, contexts: Contexts, key: int, recent: list[str] | None = None
-    ) -> RoundBeliefs:
+    def beliefs(self, contexts: Contexts, key: int) -> RoundBeliefs:
+        in_flight, probing = (
+            self.in_flight.plays[self.live],
+            self.ledger.reporting.may_hide_failures,
+        )
         return RoundBeliefs(
-            self.learner, self.live, self.barring, self.rounds + 1, key, contexts, recent or []
+            self.learner,
+            self.live,
+            self.barring,
+            self.rounds + 1,
+            key,
+            contexts,
+            in_flight,
+            probing,
         )
 
     def _check_contexts(self, table: ContextTable) -> None:
         if table.quantity_names and not self.learner.takes_numbers:
             raise Invalid(
-                f"the feature {table.quantity_names[0]!r:.40} is a number, which needs learner "
-                '"linear"; send it as a string to make it a category'
+                f"the feature {table.quantity_names[0]!r:.40} is a number, which the "
+                f"{self.settings.learner} learner does not take; send it as a string to make it "
+                'a category, or use learner "pooled"'
             )
         self.learner.check_room(table, len(self.action_names))
 
@@ -124,38 +142,36 @@ class Bandit:
         check_cap(setup, agents, self.tag_bytes)
         self._check_contexts(contexts.table)
 
-        state, state_number = channel.citable(number)
-        shared = SharedRound(setup, number, agents, state)
-        beliefs = self.beliefs(contexts, shared.key(Purpose.LEARNER), channel.recent_contexts)
-        safe = self.barring.safe_actions if self.barring else None
+        shared, citation = channel.next_round(number, agents)
+        beliefs = self.beliefs(contexts, shared.key(Purpose.LEARNER))
         given = EncoderInput(
-            shared, self.settings, beliefs.scores, beliefs.policy, channel.encoder_memory, safe
+            shared, self.settings, beliefs.scores, beliefs.policy, channel.encoder_memory
         )
-        encoded = self.scheme.encode(given)
+        encoded = self.scheme.encode(given) if shared.allowance_bytes else _FALLBACK_FOR_ALL
 
         codebook_frame = None
         if encoded.uncharged is not None:
-            shared, state_number = replace(shared, state=encoded.uncharged), number
+            citation = Citation.of(self.handle, agents, number, number, 0)
+            shared = SharedRound(
+                setup, number, agents, State(encoded.uncharged, agents), citation.size_bytes
+            )
             codebook_frame = StateFrame(
                 self.handle, setup.version, number, shared.state.packed
             ).pack()
-        kind, payload = encoded.kind, encoded.payload
-        decoded = decode(shared, kind, payload)
+        decoded = decode(shared, encoded.kind, encoded.payload)
         if beliefs.any_barred(decoded.actions):
-            kind, payload = Kind.PRESET, PRESET_PAYLOAD
-            decoded = decode(shared, kind, payload)
-        header = Header.citing(kind, self.handle, agents, number, state_number, setup.version)
+            encoded = replace(_FALLBACK_FOR_ALL, memory=encoded.memory)
+            decoded = decode(shared, encoded.kind, encoded.payload)
+        frame = citation.frame(encoded.kind, encoded.payload, shared.context or 0)
 
-        self.rounds = number
-        channel.encoder_memory, channel.recent_contexts = encoded.memory, beliefs.recent
+        self.rounds, channel.encoder_memory = number, encoded.memory
         if not setup.external:
-            channel.state, channel.state_number = decoded.state, number
-        actions = self.live.take(decoded.actions)
-        frame = header.pack() + payload
+            channel.state, channel.state_number = shared.state_after(decoded), number
+        self.in_flight.add_round(actions := self.live.take(decoded.actions))
         record = Round(
             number, setup, shared.state.packed, contexts, actions, frame, now, codebook_frame
         )
-        self._meter(channel, record, decoded, len(payload))
+        self._meter(channel, record, decoded, len(encoded.payload))
         return record
 
     def _meter(self, channel: Channel, record: Round, decoded: Decoded, payload_bytes: int) -> None:
@@ -179,18 +195,25 @@ class Bandit:
     def best_clusters(self, contexts: ContextTable, controller: str) -> Integers | None:
         """The allowed cluster with the best mean for each context, if the scheme has clusters."""
         channel = self.channels.get(controller)
-        if not channel or not isinstance(channel.state, Codebook) or not self.scheme.uses_clusters:
+        if not channel or not self.scheme.uses_clusters:
             return None
-        table = channel.state.probabilities.T
-        values = self.learner.estimates(contexts, self.live, self.rounds + 1)[0] @ table
-        if self.barring:
-            values[self.barring.mask(contexts.names) @ table > 0] = -np.inf
+        model, (values, _) = (
+            channel.state.model,
+            self.learner.estimates(contexts, self.live, self.rounds + 1),
+        )
+        barred = self.barring.mask(contexts.names) if self.barring else np.zeros(values.shape, bool)
+        if isinstance(model, Codebook):
+            values, barred = values @ model.probabilities.T, barred @ model.probabilities.T > 0
+        values[barred] = -np.inf
         clusters: Integers = values.argmax(axis=1)
         return clusters
 
     def reward(self, record: Round, rewards: Floats, now: float) -> Evidence | None:
         """Take a round's rewards, NaN where there is none. Returns what was learned, if any."""
+        was_settled = record.settled
         evidence = self.ledger.accept(record, rewards, self.settings, now)
+        if record.settled != was_settled:
+            self.in_flight.change(record.actions, self.rounds - record.number, waits=was_settled)
         channel = self.channels[record.setup.controller]
         if (
             record.setup.external
@@ -198,7 +221,8 @@ class Bandit:
             and record.number > channel.state_number
         ):
             # Word of a round proves that the controller holds the state which it made.
-            channel.state, channel.state_number = record.decoded().state, record.number
+            channel.state = record.shared().state_after(record.decoded())
+            channel.state_number = record.number
         if evidence:
             self.learner.learn(evidence)
         return evidence
@@ -220,5 +244,6 @@ class Bandit:
     def settle(self, record: Round) -> Evidence:
         """End a round's wait for its missing rewards."""
         evidence = self.ledger.settle(record, self.settings)
+        self.in_flight.change(record.actions, self.rounds - record.number, waits=False)
         self.learner.learn(evidence)
         return evidence

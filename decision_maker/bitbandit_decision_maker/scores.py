@@ -19,13 +19,29 @@ class Scores:
     draws: Floats
     group_of_agent: Integers
     context_of_group: Integers
+    # How many agents each context has.
+    agent_counts: Integers
     # Context by action: what the draws scatter about, and by how much.
     centre: Floats
     spread: Floats
 
     def bar(self, barred: Flags) -> None:
         """`barred` is context by action."""
-        self.draws[barred[self.context_of_group]] = BARRED
+        self.draws[barred[self.context_of_group]] = self.centre[barred] = BARRED
+
+    def shuffle_some(self, share: float, key: int) -> None:
+        """Have this share of the agents want an action at random."""
+        random = np.random.default_rng(key)
+        chosen = random.random(len(self.draws)) < share
+        self.draws[chosen] = random.permuted(self.draws[chosen], axis=1)
+
+    def is_barred_anywhere(self, cluster: int) -> bool:
+        """Of an action, or of the even cluster that follows the last action."""
+        return bool(
+            (
+                self.centre[:, cluster if cluster < self.centre.shape[1] else slice(None)] == BARRED
+            ).any()
+        )
 
     def best_actions(self, agents: int) -> Integers:
         return _best_columns(self.draws).take(self.group_of_agent[:agents])

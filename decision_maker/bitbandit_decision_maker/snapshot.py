@@ -4,6 +4,7 @@ Every stored name is written out here, so renaming an attribute changes nothing 
 name here is a change of schema, and needs a migration. The learner has a `snapshot` of its own.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,8 @@ from bitbandit_decision_maker.round.channel import Channel
 from bitbandit_decision_maker.round.ledger import Ledger
 from bitbandit_decision_maker.round.lift import Lift
 from bitbandit_decision_maker.round.meter import Meter
-from bitbandit_protocol.link.control import Setup
+from bitbandit_decision_maker.round.outage import Reporting
+from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.decoding import unpack_state
 from bitbandit_protocol.rest.settings import Settings
 
@@ -58,13 +60,21 @@ def configured_bandit(
 
 def progress_of(bandit: Bandit) -> Document:
     """What changes with every round."""
-    ledger, lift = bandit.ledger, bandit.ledger.lift
+    ledger, lift, reporting = bandit.ledger, bandit.ledger.lift, bandit.ledger.reporting
+    waiting = bandit.in_flight.plays.nonzero()[0]
     return {
         "rounds": bandit.rounds,
+        "in_flight": [waiting.tolist(), bandit.in_flight.plays[waiting].tolist()],
         "ledger": {
             "rewards_counted": ledger.rewards_counted,
             "reward_sum": ledger.reward_sum,
             "lift": {"origin": lift.origin, "policy": lift.policy, "holdout": lift.holdout},
+            "reporting": [
+                reporting.agents,
+                reporting.reported,
+                reporting.in_outage,
+                reporting.reports_all,
+            ],
         },
     }
 
@@ -76,7 +86,15 @@ def progress_from(saved: Document) -> tuple[int, Ledger]:
         ledger["rewards_counted"],
         ledger["reward_sum"],
         Lift(lift["origin"], lift["policy"], lift["holdout"]),
+        Reporting(*ledger.get("reporting", [])),
     )
+
+
+def restore_progress(bandit: Bandit, saved: Document) -> None:
+    bandit.rounds, bandit.ledger = progress_from(saved)
+    waiting, plays = saved.get("in_flight", [[], []])
+    bandit.in_flight.plays[:] = 0
+    bandit.in_flight.plays[waiting] = plays
 
 
 class ChannelSnapshot(NamedTuple):
@@ -94,13 +112,12 @@ class ChannelSnapshot(NamedTuple):
             channel.state_number,
             channel.state.packed,
             channel.encoder_memory,
-            {"meter": meter, "recent": channel.recent_contexts},
+            {"meter": meter},
         )
 
     def restored(self, setup: Setup) -> Channel:
-        state, recent = unpack_state(setup, self.state), self.document["recent"]
-        meter = meter_from(self.document)
-        return Channel(setup, state, self.state_number, self.encoder_memory, recent, meter)
+        state, meter = unpack_state(setup, self.state), meter_from(self.document)
+        return Channel(setup, state, self.state_number, self.encoder_memory, meter)
 
 
 def meter_from(channel_document: Document) -> Meter:
@@ -137,9 +154,11 @@ def evidence_document(evidence: Evidence) -> Document:
         "sums": evidence.sums,
         "squares": evidence.squares,
         "origin": evidence.origin,
+        "played": evidence.played,
     }
 
 
 def evidence_from(saved: Document) -> Evidence:
-    cells = (saved[key] for key in ("contexts", "actions", "counts", "sums", "squares", "origin"))
-    return Evidence(saved["round"], table_from(saved), *cells)
+    cells = [saved[key] for key in ("contexts", "actions", "counts", "sums", "squares", "origin")]
+    evidence = Evidence(saved["round"], table_from(saved), *cells)
+    return replace(evidence, played=saved.get("played", False))

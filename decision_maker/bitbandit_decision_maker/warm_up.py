@@ -21,8 +21,10 @@ def warm_up() -> None:
         ),
         *({"learner": name} for name in BUILT_IN.learners),
     ]
-    contexts = Contexts.checked(np.arange(600) % 7)
-    for choice in choices:
+    numbers = np.arange(600) % 7
+    plays = [(choice, Contexts.checked(numbers)) for choice in choices]
+    objects = Contexts.checked([{"kind": str(n), "size": n} for n in numbers.tolist()])
+    for choice, contexts in [*plays, ({"learner": "pooled"}, objects)]:
         base = {"actions": list(range(8)), "bits_per_agent": 0.7, "seed": 0, "learner": "thompson"}
         bandit = Bandit("warm-up", 0, Settings.checked(base | choice))
         bandit.open_channel(DEFAULT_CONTROLLER, 0)

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 from bitbandit_protocol.errors import Invalid, Truncated
 from bitbandit_protocol.limits import MAX_AGENTS
-from bitbandit_protocol.link.control import Setup, SetupFrame, StateKind, read_control
+from bitbandit_protocol.link.control import SetupFrame, read_control
 from bitbandit_protocol.link.frames import FROM_SETUP, Header, Kind
 from bitbandit_protocol.link.reports import Report, write_reports
+from bitbandit_protocol.link.setup import Setup, StateKind
 from bitbandit_protocol.payloads.decoding import decode, first_state
 from bitbandit_protocol.payloads.raw import write_raw
 from bitbandit_protocol.payloads.shared_round import SharedRound

@@ -7,8 +7,8 @@ import pytest
 
 from bitbandit_controller.store.endpoint import Controller
 from bitbandit_protocol.errors import Invalid, Unauthorized
-from bitbandit_protocol.link.control import Setup, StateKind
 from bitbandit_protocol.link.frames import Kind
+from bitbandit_protocol.link.setup import Setup, StateKind
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.payloads.codebook import Codebook
 from bitbandit_protocol.payloads.decoding import decode, first_state

@@ -9,16 +9,10 @@ import pytest
 from bitbandit_controller.receiver import Receiver
 from bitbandit_protocol.codes.randomness import Purpose, round_key, word
 from bitbandit_protocol.errors import Invalid
-from bitbandit_protocol.link.control import (
-    MERGE_PREFIX,
-    RetireFrame,
-    Setup,
-    SetupFrame,
-    StateKind,
-    read_control,
-)
+from bitbandit_protocol.link.control import MERGE_PREFIX, RetireFrame, SetupFrame, read_control
 from bitbandit_protocol.link.frames import Header
 from bitbandit_protocol.link.reports import Report, write_reports
+from bitbandit_protocol.link.setup import Setup, StateKind
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.payloads.codebook import Centroid, Codebook
 from bitbandit_protocol.payloads.decoding import DECODERS, unpack_state

@@ -4,6 +4,7 @@ import itertools
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import httpx
 import psycopg
@@ -188,12 +189,12 @@ def test_counts_stay_exact_when_a_replica_is_killed_under_load(replicas):
 
 def test_a_postgresql_database_of_a_newer_schema_is_refused(tmp_path):
     with throwaway_database() as url:
-        Database(SCHEMA + 1, tmp_path, url).close()
+        Database(replace(SCHEMA, migrations=[*SCHEMA.migrations, print]), tmp_path, url).close()
         with pytest.raises(Invalid, match="upgrade bitbandit"):
             Database(SCHEMA, tmp_path, url)
         with psycopg.connect(url) as connection:
             stamps = connection.execute("SELECT service, version FROM schema_stamp").fetchall()
-    assert stamps == [(SERVICE, SCHEMA_VERSION + 1)]
+    assert stamps == [(SCHEMA.service, SCHEMA.version + 1)]
 
 
 def test_a_backup_moves_between_postgresql_and_sqlite(replicas, own_rig):

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +11,17 @@ import numpy as np
 from bitbandit_controller.receiver import ServedRound
 from bitbandit_controller.store import round_store
 from bitbandit_controller.store.migrations import SCHEMA
-from bitbandit_controller.store.registry import Registered, Registry
+from bitbandit_controller.store.registry import Registered, Registry, StoredHoldings
 from bitbandit_controller.store.tables import OUTBOX
 from bitbandit_protocol.arrays import Flags
 from bitbandit_protocol.errors import Conflict, Refusal, Unknown
 from bitbandit_protocol.link.control import (
     MERGE_PREFIX,
-    RetireFrame,
     SetupFrame,
-    is_control,
-    read_control,
+    StateFrame,
 )
 from bitbandit_protocol.link.frames import Header
+from bitbandit_protocol.link.reading import read_frame
 from bitbandit_protocol.link.reports import Report, write_reports
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.rewards import RewardList, reward_array
@@ -43,8 +41,8 @@ def _lane(served: ServedRound) -> Lane:
 
 def _reported(entry: Entry, served: ServedRound) -> Flags:
     """The agents whose rewards a queued report holds."""
-    report = Report.read(entry.body.removeprefix(MERGE_PREFIX))
-    return ~np.isnan(report.rewards(served.setup.token, len(served.actions)))
+    report = Report.read(entry.body)
+    return ~np.isnan(report.rewards(served.setup, len(served.actions)))
 
 
 class Controller(DurableEndpoint):
@@ -83,44 +81,35 @@ class Controller(DurableEndpoint):
 
     def receive(self, sealed: bytes, now: float) -> None:
         frame = self.link_key.strip(sealed)
-        if is_control(frame):
-            self._receive_control(sealed, frame)
-            return
-        header = Header.read(frame)
-        with self._locked(header.handle) as transaction:
-            held = self._registry.get(transaction, header.handle)
-            number = held.receiver.round_number(header)
-            self.link_key.verify(sealed, binding(held.setup, number))
-            if (known := round_store.known_frame(transaction, held, number)) == frame:
-                return
-            if known is not None:
-                cut = "truncated" if known.startswith(frame) else "different"
-                raise Conflict(f"round {number} is already known, and this frame of it is {cut}")
-            served, state = held.receiver.receive(
-                header, frame, partial(self._registry.state, transaction)
-            )
-            round_store.add(transaction, served, now)
-            self._registry.keep_state(transaction, served.setup, number, state)
-            round_store.prune(transaction, held, now)
+        match message := read_frame(frame):
+            case Header():
+                self._receive_round(sealed, frame, message, now)
+            case StateFrame():
+                with self._locked(message.handle) as transaction:
+                    held = self._registry.get(transaction, message.handle)
+                    self.link_key.verify(sealed, binding(held.setup, 0))
+                    held.receiver.install(message, StoredHoldings(transaction, held))
+            case _:
+                self.link_key.verify(sealed, SELF_CONTAINED)
+                # A set-up may replace a bandit of the same name under any other handle.
+                with self._locked(*range(_LOCKS)) as transaction:
+                    if isinstance(message, SetupFrame):
+                        self._registry.set_up(transaction, message)
+                    else:
+                        self._registry.retire(transaction, message)
 
-    def _receive_control(self, sealed: bytes, frame: bytes) -> None:
-        message = read_control(frame)
-        if isinstance(message, SetupFrame | RetireFrame):
-            self.link_key.verify(sealed, SELF_CONTAINED)
-            # A set-up may replace a bandit of the same name under any other handle.
-            with self._locked(*range(_LOCKS)) as transaction:
-                if isinstance(message, SetupFrame):
-                    self._registry.set_up(transaction, message)
-                else:
-                    self._registry.retire(transaction, message)
-            return
-        with self._locked(message.handle) as transaction:
-            held = self._registry.get(transaction, message.handle)
-            self.link_key.verify(sealed, binding(held.setup, 0))
-            setup, state = held.receiver.install(
-                message, partial(self._registry.state, transaction)
-            )
-            self._registry.keep_state(transaction, setup, message.number, state)
+    def _receive_round(self, sealed: bytes, frame: bytes, header: Header, now: float) -> None:
+        with self._locked(handle := header.citation.handle) as transaction:
+            held = self._registry.get(transaction, handle)
+            holdings = StoredHoldings(transaction, held)
+            placed = held.receiver.place(header, frame, holdings)
+            number = placed if isinstance(placed, int) else placed.round
+            self.link_key.verify(sealed, binding(held.setup, number))
+            if not isinstance(placed, int):
+                round_store.refuse_if_pruned(held, number)
+                served = held.receiver.decode(placed, header.kind, frame, holdings)
+                round_store.add(transaction, served, now)
+                round_store.prune(transaction, held, now)
 
     def fetch(self, name: str, number: int | None, now: float) -> ServedRound:
         """A round's actions, or the latest's. This starts the wait for its rewards."""
@@ -185,7 +174,7 @@ class Controller(DurableEndpoint):
                 return
             held = self._registry.get(transaction, entry.lane.handle)
             served, _ = round_store.load(transaction, held, entry.round)
-            merging = entry.body.startswith(MERGE_PREFIX)
+            merging = Report.read(entry.body).merges
             if isinstance(refusal, Conflict) and not awaited and not merging:
                 # The caller was promised these rewards, so those with no conflict must still count.
                 self._queue(transaction, served, [MERGE_PREFIX + entry.body])

@@ -8,14 +8,13 @@ from bitbandit_controller.receiver import Receiver
 from bitbandit_controller.store.tables import OUTBOX, bandits, outcomes, rounds, setups, states
 from bitbandit_protocol.errors import Conflict, MissingState, Pruned, Unavailable, Unknown
 from bitbandit_protocol.limits import MAX_BANDITS
-from bitbandit_protocol.link.control import RetireFrame, Setup, SetupFrame, read_control
-from bitbandit_protocol.link.frames import OLDEST_CITABLE_ROUNDS
+from bitbandit_protocol.link.control import RetireFrame, SetupFrame
+from bitbandit_protocol.link.frames import KEPT_STATE_ROUNDS
+from bitbandit_protocol.link.reading import stored_setup
+from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.decoding import unpack_state
 from bitbandit_protocol.payloads.shared_round import State
 from bitbandit_serving.storage.database import Transaction, matching, updating
-
-# A frame may cite a state this old even when it arrives as late again.
-_KEPT_STATE_ROUNDS = 2 * OLDEST_CITABLE_ROUNDS
 
 _LIVE = bandits.c.retired == 0
 _HANDLE = sa.select(bandits.c.handle).where(matching(bandits, "name"), _LIVE)
@@ -27,6 +26,7 @@ _RETIRE = updating(bandits, ("handle",), "retired")
 _SETUPS = sa.select(setups.c.frame).where(matching(setups, "handle")).order_by(setups.c.version)
 _UPDATE_SETUP, _INSERT_SETUP = updating(setups, ("handle", "version")), setups.insert()
 _STATE = sa.select(states.c.packed).where(matching(states, "handle", "number", "setup_version"))
+_FRAME = sa.select(rounds.c.frame).where(matching(rounds, "handle", "number"))
 _HIGHEST_STATE = sa.select(sa.func.max(states.c.number)).where(matching(states, "handle"))
 _UPDATE_STATE, _INSERT_STATE = updating(states, ("handle", "number")), states.insert()
 _PRUNE_STATES = states.delete().where(
@@ -75,8 +75,7 @@ class Registry:
             _, name, _, retired, pruned_through = row
             if retired:
                 raise Pruned(f"the frame is stale: its bandit {name!r} was deleted or replaced")
-            frames = [read_control(frame) for (frame,) in transaction.rows(_SETUPS, handle=handle)]
-            known = [frame for frame in frames if isinstance(frame, SetupFrame)]
+            known = [stored_setup(frame) for (frame,) in transaction.rows(_SETUPS, handle=handle)]
             highest = transaction.value(_HIGHEST_STATE, handle=handle) or 0
             highest = max(highest, *(frame.current_round for frame in known))
             receiver = Receiver([frame.setup for frame in known], highest)
@@ -99,7 +98,7 @@ class Registry:
                 raise Unavailable(f"this controller already serves {MAX_BANDITS} bandits")
             row = {"name": setup.name, "token": setup.token, "retired": 0, "pruned_through": 0}
             transaction.put(_UPDATE_BANDIT, _INSERT_BANDIT, handle=setup.handle, **row)
-        row = {"version": setup.version, "frame": setup.pack(frame.current_round)}
+        row = {"version": setup.version, "frame": frame.pack()}
         transaction.put(_UPDATE_SETUP, _INSERT_SETUP, handle=setup.handle, **row)
         self._cache.pop(setup.handle, None)
 
@@ -116,7 +115,7 @@ class Registry:
 
     def retire(self, transaction: Transaction, frame: RetireFrame) -> None:
         row = transaction.row(_BANDIT, handle=frame.handle)
-        if row is None or row[2] <= frame.token:
+        if row is None or row[2] == frame.token:
             self._retire(transaction, frame.handle)
             tombstone = {"token": frame.token, "retired": 1, "pruned_through": 0}
             name = row[1] if row else ""
@@ -131,18 +130,29 @@ class Registry:
         OUTBOX.drop(transaction, handle)
         self._cache.pop(handle, None)
 
-    def state(self, transaction: Transaction, setup: Setup, number: int) -> State | None:
-        newest = self.get(transaction, setup.handle).newest
-        if newest and newest[:2] == (setup.version, number):
+
+@dataclass(frozen=True)
+class StoredHoldings:
+    """One bandit's states and frames, inside one transaction."""
+
+    transaction: Transaction
+    held: Registered
+
+    def state(self, setup: Setup, number: int) -> State | None:
+        if (newest := self.held.newest) and newest[:2] == (setup.version, number):
             return newest[2]
         place = {"handle": setup.handle, "number": number, "setup_version": setup.version}
-        packed = transaction.value(_STATE, **place)
+        packed = self.transaction.value(_STATE, **place)
         return None if packed is None else unpack_state(setup, packed)
 
-    def keep_state(self, transaction: Transaction, setup: Setup, number: int, state: State) -> None:
-        held = self.get(transaction, setup.handle)
+    def frame(self, number: int) -> bytes | None:
+        frame: bytes | None = self.transaction.value(
+            _FRAME, handle=self.held.setup.handle, number=number
+        )
+        return frame
+
+    def keep_state(self, setup: Setup, number: int, state: State) -> None:
         row = {"number": number, "setup_version": setup.version, "packed": state.packed}
-        transaction.put(_UPDATE_STATE, _INSERT_STATE, handle=setup.handle, **row)
-        transaction.write(_PRUNE_STATES, handle=setup.handle, below=number - _KEPT_STATE_ROUNDS)
-        held.newest = setup.version, number, state
-        held.receiver.highest_known = max(held.receiver.highest_known, number)
+        self.transaction.put(_UPDATE_STATE, _INSERT_STATE, handle=setup.handle, **row)
+        self.transaction.write(_PRUNE_STATES, handle=setup.handle, below=number - KEPT_STATE_ROUNDS)
+        self.held.newest = setup.version, number, state

@@ -24,7 +24,6 @@ _ROUND = (
     .select_from(_JOINED)
     .where(matching(rounds, *_KEYS))
 )
-_FRAME = sa.select(rounds.c.frame).where(matching(rounds, *_KEYS))
 _LATEST = sa.select(sa.func.max(rounds.c.number)).where(matching(rounds, "handle"))
 _INSERT = rounds.insert()
 _UPDATE_OUTCOME, _INSERT_OUTCOME = updating(outcomes, _KEYS), outcomes.insert()
@@ -61,18 +60,15 @@ def latest(transaction: Transaction, held: Registered) -> int | None:
     return number
 
 
-def known_frame(transaction: Transaction, held: Registered, number: int) -> bytes | None:
-    if number <= held.pruned_through:
+def refuse_if_pruned(held: Registered, number: int) -> None:
+    if 1 <= number <= held.pruned_through:
         raise Pruned(f"round {number} is older than keep_rounds, and was pruned")
-    frame: bytes | None = transaction.value(_FRAME, handle=held.setup.handle, number=number)
-    return frame
 
 
 def load(transaction: Transaction, held: Registered, number: int) -> tuple[ServedRound, bool]:
     """The round, and whether it was fetched or rewarded before."""
     if (row := transaction.row(_ROUND, handle=held.setup.handle, number=number)) is None:
-        if number >= 1:
-            known_frame(transaction, held, number)
+        refuse_if_pruned(held, number)
         raise Unknown(f"this controller has no round {number} of {held.setup.name!r}")
     version, frame, packed_actions, touched_at, packed_rewards = row
     actions = blobs.unpack(packed_actions)["actions"]

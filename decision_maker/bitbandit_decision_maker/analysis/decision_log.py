@@ -13,7 +13,6 @@ from bitbandit_decision_maker.round.record import Round
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.names import ESCAPED_IN_SPREADSHEETS
-from bitbandit_protocol.payloads.codebook import Codebook
 from bitbandit_protocol.payloads.uniform_play import held_out, uniform_parts
 
 CSV_HEADER = b"round,agent,context,action,reward,propensity,reward_status,holdout\r\n"
@@ -34,8 +33,9 @@ def played_policies(record: Round, scheme: Scheme) -> tuple[Floats, Integers] | 
         actions, rows = np.unique(sent.actions, return_inverse=True)
         table = (actions[:, None] == np.arange(len(setup.actions))).astype(float)
     else:
-        assert isinstance(sent.state, Codebook)
-        table, rows = sent.state.probabilities.astype(float), sent.clusters
+        assert sent.sampled_from is not None
+        clusters, rows = np.unique(sent.clusters, return_inverse=True)
+        table = sent.sampled_from.chances(clusters)
     if setup.uniform_actions:
         share = uniform_parts(setup, record.number) / SCALE
         table *= 1 - share

@@ -8,7 +8,7 @@ import numpy as np
 
 from bitbandit_decision_maker.analysis.shrinkage import Shrunk, shrink
 from bitbandit_decision_maker.bandit import Bandit
-from bitbandit_decision_maker.learning.draws import drawn_scores
+from bitbandit_decision_maker.learning.draws import Belief, drawn_scores
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.thompson import ThompsonLearner
 from bitbandit_decision_maker.request.contexts import Contexts
@@ -41,11 +41,17 @@ class _Settled(ThompsonLearner):
         self._places = {name: place for place, name in enumerate(names)}
         self._means = ((means - means.mean()) / (means.std() or 1)).astype(np.float32)
 
-    def scores(self, contexts: Contexts, live: Integers, round_number: int, key: int) -> Scores:
+    def scores(
+        self,
+        contexts: Contexts,
+        live: Integers,
+        round_number: int,
+        key: int,
+        in_flight: object = None,
+    ) -> Scores:
         means = self._means[[self._places[name] for name in contexts.names]]
-        return drawn_scores(
-            contexts, means, np.full_like(means, _TIE_BREAKING), key, self.most_groups(live)
-        )
+        belief = Belief(means, np.full_like(means, _TIE_BREAKING), means)
+        return drawn_scores(contexts, belief, key, self.most_groups(live))
 
 
 def budgets_for(action_count: int) -> list[float]:

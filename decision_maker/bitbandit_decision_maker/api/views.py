@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bitbandit_decision_maker.analysis.frame_fields import centroid_shares, frame_fields
+from bitbandit_decision_maker.analysis.frame_fields import cluster_shares, frame_fields
 from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER
 from bitbandit_decision_maker.round.meter import Meter
@@ -14,9 +14,8 @@ from bitbandit_decision_maker.store import round_store
 from bitbandit_decision_maker.store.bandit_store import Session
 from bitbandit_decision_maker.store.tables import OUTBOX
 from bitbandit_protocol.codes.budget import budget_bytes
-from bitbandit_protocol.link.frames import header_bytes
+from bitbandit_protocol.link.control import SetupFrame
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
-from bitbandit_protocol.payloads.codebook import Codebook
 from bitbandit_serving.storage.outbox import Lane
 
 View = dict[str, Any]
@@ -26,7 +25,9 @@ def bandit_view(session: Session, key: LinkKey) -> View:
     bandit, frames = session.bandit, None
     if bandit.settings.delivery == "external":
         frames = {
-            name: b64encode(key.seal(channel.setup.pack(bandit.rounds), SELF_CONTAINED)).decode()
+            name: b64encode(
+                key.seal(SetupFrame(channel.setup, bandit.rounds).pack(), SELF_CONTAINED)
+            ).decode()
             for name, channel in bandit.channels.items()
         }
     only = frames and (next(iter(frames.values())) if len(frames) == 1 else None)
@@ -57,7 +58,7 @@ def round_view(record: Round, delivered: bool, key: LinkKey, with_frame: bool = 
         "agents": record.agents,
         "controller": setup.controller,
         "budget_bytes": budget_bytes(record.agents, setup.bits_per_agent),
-        "payload_bytes": len(record.frame) - header_bytes(setup.handle, record.agents),
+        "payload_bytes": record.payload_bytes,
         "frame_bytes": len(record.frame) + key.tag_bytes,
         "delivered": None if setup.external else delivered,
         "frame": carried and b64encode(carried).decode(),
@@ -88,8 +89,7 @@ def policy_view(session: Session, controller: str, offset: int, limit: int) -> V
     centroids = None
     if clusters is not None:
         channel = bandit.channels[controller]
-        assert isinstance(channel.state, Codebook)
-        centroids = centroid_shares(channel.state, channel.setup)
+        centroids = cluster_shares(channel.state.model, channel.setup)
     return {
         "actions": bandit.settings.actions,
         "total_contexts": len(known),

@@ -30,4 +30,4 @@ class PerfectScheme(Scheme):
                 f"the perfect scheme needs {needed} payload bytes for {shared.agents} agents, "
                 f"and max_frame_bytes leaves {shared.allowance_bytes}"
             )
-        return Encoded(Kind.RAW, write_raw(shared, given.scores(0).best_actions(shared.agents)))
+        return Encoded(Kind.RAW, write_raw(shared, given.scores().best_actions(shared.agents)))

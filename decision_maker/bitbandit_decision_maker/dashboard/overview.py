@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bitbandit_decision_maker.analysis.frame_fields import centroid_shares, frame_fields
+from bitbandit_decision_maker.analysis.frame_fields import cluster_shares, frame_fields
 from bitbandit_decision_maker.api import views
 from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_decision_maker.round.record import Round
@@ -15,10 +15,9 @@ from bitbandit_decision_maker.store.bandit_store import Session
 from bitbandit_protocol.codes.budget import budget_bytes, whole_bytes
 from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.errors import Pruned
-from bitbandit_protocol.link.frames import header_bytes
 from bitbandit_protocol.link.tags import LinkKey
-from bitbandit_protocol.payloads.marginal import Marginal
 from bitbandit_protocol.payloads.raw import raw_bytes
+from bitbandit_protocol.payloads.shares import Shares
 
 _MOST_POINTS = 96
 # A point's reward is the mean over up to this many rounds.
@@ -33,7 +32,7 @@ _SHOWN_NAMES = 12
 def _sizes(session: Session, record: Round) -> dict[str, int]:
     setup, agents = record.setup, record.agents
     header, charged = (
-        header_bytes(setup.handle, agents),
+        record.header.size_bytes,
         whole_bytes(record.decoded().codebook_bits),
     )
     return {
@@ -52,13 +51,13 @@ def _clusters(session: Session, controller: str) -> dict[str, Any]:
     known, _ = bandit.learner.known_contexts()
     names = known[: _CLUSTERED_CELLS // len(live)]
     listed: list[dict[str, Any]] = []
-    if isinstance(channel.state, Marginal):
+    if not bandit.scheme.uses_clusters and isinstance(model := channel.state.model, Shares):
         shares = dict(
-            zip(channel.setup.actions, (channel.state.frequencies / SCALE).tolist(), strict=True)
+            zip(channel.setup.actions, (model.marginal.frequencies / SCALE).tolist(), strict=True)
         )
         listed.append({"plays": shares, "contexts": names[:_SHOWN_NAMES], "size": len(names)})
     elif (labels := bandit.best_clusters(ContextTable(names), controller)) is not None:
-        for cluster, shares in enumerate(centroid_shares(channel.state, channel.setup)):
+        for cluster, shares in enumerate(cluster_shares(channel.state.model, channel.setup)):
             members = np.flatnonzero(labels == cluster)
             shown = [names[member] for member in members[:_SHOWN_NAMES]]
             listed.append({"plays": shares, "contexts": shown, "size": len(members)})

@@ -3,9 +3,9 @@
 import { drawPlan } from "./charts.js";
 
 const FIELD_COLOURS = {
-  version: "#e3e6ea", kind: "#f6d5e8", "cites set-up": "#e0d7f5", round: "#cfeee2", "set-up version": "#f5f0bf",
+  version: "#e3e6ea", kind: "#f6d5e8", cites: "#e0d7f5", "cites set-up": "#e0d7f5", round: "#cfeee2", "set-up version": "#f5f0bf",
   "state age": "#f5f0bf", handle: "#f9d9c6", agents: "#d3f0f5", codebook: "#fbd587", indices: "#b9dcf3",
-  padding: "#f1f1f1", tag: "#d9e8b8",
+  check: "#f5f0bf", padding: "#f1f1f1", tag: "#d9e8b8",
 };
 
 export const byId = (id) => document.getElementById(id);

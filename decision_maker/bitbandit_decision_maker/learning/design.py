@@ -1,11 +1,13 @@
 """From contexts to the rows of a regression."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import repeat
 
 import numpy as np
 
 from bitbandit_decision_maker.request.features import Features, Term
-from bitbandit_protocol.arrays import Floats
+from bitbandit_protocol.arrays import Floats, Integers
 
 
 @dataclass
@@ -25,19 +27,24 @@ class Design:
     def width_with(self, features: Features) -> int:
         return self.width + sum(term not in self.columns for term in features.terms)
 
-    def extend(self, features: Features) -> None:
-        for place, term in enumerate(features.terms):
+    def extend(self, features: Features, places: Iterable[int]) -> None:
+        """Give a column to each term at these places of `features.terms`, if it has none."""
+        for place in places:
+            term = features.terms[place]
             if term not in self.columns:
                 self.columns[term] = column = self.width
                 if term[1] is None:
                     self.origins[column] = float(features.values[features.places == place].mean())
 
+    def term_columns(self, features: Features) -> Integers:
+        """The column of each of `features.places`, or 0 where the term has none."""
+        return np.take([*map(self.columns.get, features.terms, repeat(0)), 0], features.places)
+
     def matrix(self, features: Features) -> Floats:
         """Terms with no evidence yet are left out: the intercept is written over them."""
-        columns = [*(self.columns.get(term, 0) for term in features.terms), 0]
-        origins = np.array([self.origins.get(column, 0.0) for column in columns])
+        columns, origins = self.term_columns(features), np.zeros(self.width)
+        origins[list(self.origins)] = list(self.origins.values())
         matrix = np.zeros((len(features), self.width))
-        centred = features.values - origins.take(features.places)
-        np.put_along_axis(matrix, np.take(columns, features.places), centred, axis=1)
+        np.put_along_axis(matrix, columns, features.values - origins.take(columns), axis=1)
         matrix[:, 0] = 1
         return matrix

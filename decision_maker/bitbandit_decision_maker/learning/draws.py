@@ -2,6 +2,7 @@
 
 from functools import cache
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,8 +10,15 @@ from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.scores import Scores, draw_groups
 from bitbandit_protocol.arrays import Floats, Integers
-from bitbandit_protocol.codes.randomness import SCALE, draws
+from bitbandit_protocol.codes.randomness import SCALE, draws, scattered_order
 from bitbandit_protocol.limits import MAX_ACTIONS
+
+# Thompson's full width explores too much, and changes its mind too often. Our draws have this share
+# of the deviation, and are centred this many deviations above the mean.
+NARROWING = 0.3
+OPTIMISM = 0.55
+# If these few would use under half of every ration, the rest need not be counted.
+_GLIMPSED_GROUPS = 256
 
 
 @cache
@@ -22,12 +30,40 @@ def _noise() -> Floats:
     return np.concatenate((noise, noise[:MAX_ACTIONS]))
 
 
+class Belief(NamedTuple):
+    """Context by action. Draws scatter about `centre` by `spread`, or about `cautious` instead."""
+
+    centre: Floats
+    spread: Floats
+    cautious: Floats
+
+
 def drawn_scores(
-    contexts: Contexts, centre: Floats, spread: Floats, key: int, most_groups: int
+    contexts: Contexts, belief: Belief, key: int, most_groups: int, rations: Floats | None = None
 ) -> Scores:
+    """Once an action is best for its ration of agents, the others draw it about `cautious`."""
+    centre, spread, cautious = (np.ascontiguousarray(each, np.float32) for each in belief)
     group_of_agent, rows = draw_groups(contexts, most_groups)
     values = _draw(centre, spread, rows, _noise(), draws(key, np.arange(len(rows))))
-    return Scores(values, group_of_agent, rows, centre, spread)
+    if rations is not None:
+        order = scattered_order(len(rows), key)
+        _ration(values, rows, order, centre - cautious, rations * (len(rows) / len(contexts)))
+    return Scores(values, group_of_agent, rows, contexts.counts, centre, spread)
+
+
+@kernel
+def _ration(values: Floats, rows: Integers, order: Integers, drops: Floats, left: Floats) -> None:
+    taken = np.zeros(len(left))
+    for step, group in enumerate(order):
+        if step == _GLIMPSED_GROUPS and (2 * taken * len(order) <= left * step).all():
+            return
+        best, top = 0, np.float32(-1e30)
+        for action in range(len(left)):
+            if taken[action] >= left[action]:
+                values[group, action] -= drops[rows[group], action]
+            if values[group, action] > top:
+                best, top = action, values[group, action]
+        taken[best] += 1
 
 
 @kernel

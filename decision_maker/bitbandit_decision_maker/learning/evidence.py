@@ -1,12 +1,12 @@
 """Rewards summed by context and action: the only thing that changes a learner."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
-from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_protocol.arrays import Flags, Floats, Integers
 
 # From this many rewards on, summing by cell pays even if it saves few entries.
 _MANY = 100_000
@@ -28,6 +28,8 @@ class Evidence:
     sums: Floats
     squares: Floats
     origin: float
+    # Whether it is a round's own play, and so may show that the world has changed. A log is not.
+    played: bool = False
 
     @classmethod
     def of(
@@ -62,7 +64,33 @@ class Evidence:
             old = replacing - origin
             counts, sums, squares = 0 * counts, sums - counts * old, squares - counts * old**2
         of_agent, actions = of_agent.astype(np.int32), actions.astype(np.int32)
-        return cls(round_number, table, of_agent, actions, counts, sums, squares, origin)
+        return cls(
+            round_number, table, of_agent, actions, counts, sums, squares, origin, round_number > 0
+        )
+
+    @property
+    def visits(self) -> Floats:
+        """How many rewards each row of `table` has."""
+        return np.bincount(self.contexts, self.counts, len(self.table)).astype(float)
+
+    def only(self, kept: Flags) -> Self:
+        """The entries where `kept` is true."""
+        if kept.all():
+            return self
+        contexts, actions = self.contexts[kept], self.actions[kept]
+        counts, sums, squares = self.counts[kept], self.sums[kept], self.squares[kept]
+        return replace(
+            self, contexts=contexts, actions=actions, counts=counts, sums=sums, squares=squares
+        )
+
+    def of_rows(self, chosen: Flags) -> Self:
+        """The entries of the `chosen` rows of `table`, with only those rows as the table."""
+        if chosen.all():
+            return self
+        part, new_rows = self.only(chosen[self.contexts]), chosen.cumsum(dtype=np.int32) - 1
+        return replace(
+            part, table=self.table.take(chosen.nonzero()[0]), contexts=new_rows[part.contexts]
+        )
 
     def about(self, origin: float) -> tuple[Floats, Floats]:
         """`sums` and `squares` of reward - `origin`."""

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bitbandit_decision_maker.learning.draws import drawn_scores
+from bitbandit_decision_maker.learning.draws import Belief, drawn_scores
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.fading import Fading
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
@@ -17,6 +17,10 @@ from bitbandit_protocol.errors import Invalid
 _MOST_DRAWS = 2**22
 _MOST_GROUPS = 2**17
 _POLICY_DRAWS = 1024
+# An action may have this many rewards in flight, and an even share of a round, and this many more
+# for each reward that has come.
+_FIRST_TRIAL_AGENTS = 16
+_IN_FLIGHT_PER_REWARD = 4
 
 Snapshot = dict[str, Any]
 
@@ -53,6 +57,10 @@ class Learner(ABC):
         """Posterior means and standard deviations, in the rewards' own units."""
 
     @abstractmethod
+    def action_pulls(self) -> Floats:
+        """How many rewards each action has had, in all contexts."""
+
+    @abstractmethod
     def known_contexts(self) -> tuple[list[str], Floats]:
         """Contexts with evidence, oldest first, and how much each has."""
 
@@ -67,14 +75,32 @@ class Learner(ABC):
     @abstractmethod
     def restore(self, snapshot: Snapshot) -> None: ...
 
-    def scores(self, contexts: Contexts, live: Integers, round_number: int, key: int) -> Scores:
-        """A draw of each action's mean for each agent. Normal, unless a learner knows better."""
-        means, deviations = self.estimates(contexts.table, live, round_number)
+    def belief(self, contexts: ContextTable, live: Integers, round_number: int) -> Belief:
+        """What draws are made from: the estimates, unless a learner knows better."""
+        means, deviations = self.estimates(contexts, live, round_number)
         # An encoder works in float32, which must suit rewards in any units.
         means = means - means.mean()
         unit = float(np.abs(means).max() + deviations.max()) or 1.0
-        centre, spread = (np.ascontiguousarray(x / unit, np.float32) for x in (means, deviations))
-        return drawn_scores(contexts, centre, spread, key, self.most_groups(live))
+        return Belief(means / unit, deviations / unit, (means - deviations) / unit)
+
+    def scores(
+        self,
+        contexts: Contexts,
+        live: Integers,
+        round_number: int,
+        key: int,
+        in_flight: Floats | None = None,
+    ) -> Scores:
+        """A draw of each action's mean for each agent.
+
+        `in_flight` is how many rewards each live action still waits for. An action is tried on
+        hope only so far ahead of its rewards, so that a new one cannot take the whole fleet.
+        """
+        belief, rations = self.belief(contexts.table, live, round_number), None
+        if in_flight is not None:
+            first_trial = _FIRST_TRIAL_AGENTS + len(contexts) / len(live)
+            rations = first_trial + _IN_FLIGHT_PER_REWARD * self.action_pulls()[live] - in_flight
+        return drawn_scores(contexts, belief, key, self.most_groups(live), rations)
 
     def as_evidence(self, live: Integers, round_number: int) -> Evidence:
         """All that is known of the live actions, which it names by their place in `live`."""

@@ -1,78 +1,218 @@
-"""The default learner: contexts share evidence, and draws waste less on exploring."""
+"""The default learner: a table of contexts, and for objects a model of their features too.
+
+An object starts from what the model says of its features. If it comes again it gets a row of the
+table, and its own rewards take over from the model, cell by cell.
+"""
+
+from dataclasses import replace
+from itertools import repeat
 
 import numpy as np
 
-from bitbandit_decision_maker.learning import pooling
-from bitbandit_decision_maker.learning.draws import drawn_scores
+from bitbandit_decision_maker.learning import regression
+from bitbandit_decision_maker.learning.draws import NARROWING, OPTIMISM, Belief
+from bitbandit_decision_maker.learning.evidence import Evidence
+from bitbandit_decision_maker.learning.feature_model import FeatureModel
 from bitbandit_decision_maker.learning.learner import Snapshot
-from bitbandit_decision_maker.learning.tabular import TabularLearner
-from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
-from bitbandit_decision_maker.scores import Scores
-from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_decision_maker.learning.pooled_table import PooledTable
+from bitbandit_decision_maker.learning.tabular import PULLS, SUMS, most_contexts
+from bitbandit_decision_maker.request.contexts import ContextTable
+from bitbandit_protocol.arrays import Flags, Floats, Integers
+from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.limits import MAX_CELLS
 
-# The prior's weight is fitted to this many cells, or this many contexts if that is more.
-_PANEL_CELLS = 2048
-_PANEL_CONTEXTS = 48
-# Draws have this share of the posterior's deviation. Thompson's full width explores too much.
-_NARROWING = 0.47
-# Unbounded rewards are often skewed, so their deviation is less to be trusted.
-_UNBOUNDED_NARROWING = 0.8
+# This many objects get a row the first time that they come. Later ones must come twice.
+_FREE_ROWS = 1000
+_SIGHTINGS = 2**18
+# However well the model fits, it is worth at most this many of the rarer outcome in a cell ...
+_MOST_MODEL_OUTCOMES = 100.0
+# ... and half of that once the context has this many outcomes of its own for each action.
+_MODEL_HALVES_AT = 30.0
+_MODEL_PREFIX = "model."
 
 
-class PooledLearner(TabularLearner):
+class PooledLearner(PooledTable):
     name = "pooled"
+    takes_numbers = True
 
     def __init__(self, unbounded: bool) -> None:
         super().__init__(unbounded)
-        self._pool = np.zeros((len(pooling.PRIOR_WEIGHTS), 2, 0))
+        self._start_model(None)
+
+    def _start_model(self, model: FeatureModel | None) -> None:
+        self._model = model
+        # Objects are looked up by fingerprint, since their names are slow to write.
+        self._object_rows: dict[int, int] = {}
+        # A hash table of the latest objects that came once. A later one may write over any.
+        self._sightings = np.zeros(_SIGHTINGS if model else 0, np.int32)
+        # How far cells' old and new rewards agree in straying from the model, and over what weight.
+        self._straying = [0.0, 0.0]
 
     def widen(self, action_count: int) -> None:
         super().widen(action_count)
-        self._pool = np.pad(self._pool, ((0, 0), (0, 0), (0, action_count - self._pool.shape[2])))
+        if self._model:
+            self._model.widen(action_count)
 
-    def _add(self, rows: Integers, actions: Integers, columns: Floats) -> None:
-        pooling.add_pooled(self.table, self._pool, rows, actions, columns)
+    def check_room(self, contexts: ContextTable, action_count: int) -> None:
+        """Objects need no room: the model can serve them without a row."""
+        if len(self.row_of) + len(contexts) > most_contexts(action_count):
+            super().check_room(contexts.take((~contexts.is_object).nonzero()[0]), action_count)
+        if len(contexts) * action_count > MAX_CELLS:
+            raise Invalid(f"distinct contexts times actions is over {MAX_CELLS}")
 
-    def _rescale(self, rows: Integers, factors: Floats) -> None:
-        self._pool -= pooling.pooled_sums(self.table[rows])
-        super()._rescale(rows, factors)
-        self._pool += pooling.pooled_sums(self.table[rows])
+    def rows(self, contexts: ContextTable) -> Integers:
+        if isinstance(contexts.given, list):
+            return super().rows(contexts)
+        rows = map(self._object_rows.get, contexts.features.fingerprints.tolist(), repeat(0))
+        return np.fromiter(rows, np.int32, len(contexts))
 
-    def _units(self) -> Floats:
-        return np.array([self.scale.mean, self.scale.deviation] if self.unbounded else [0.0, 1.0])
+    def learn(self, evidence: Evidence) -> None:
+        if not evidence.table.has_objects:
+            super().learn(evidence)
+            return
+        self._count(evidence)
+        is_object = evidence.table.is_object
+        self._learn_objects(evidence.of_rows(is_object))
+        if not is_object.all():
+            named = evidence.of_rows(~is_object)
+            self._learn_rows(self._rows_made(named.table), named)
 
-    def _posteriors(
-        self, contexts: ContextTable, live: Integers, round_number: int
-    ) -> tuple[Floats, Floats]:
-        """The panel is the oldest contexts, which are mostly the commonest and the best known."""
-        size = min(len(self.row_of), max(_PANEL_CONTEXTS, _PANEL_CELLS // len(live)))
-        panel, rows = np.arange(1, size + 1, dtype=np.int32), self.rows(contexts)
-        common = live, self._units(), not self.unbounded
-        fitted = pooling.fit(
-            self.table, self._pool, panel, self.row_weights(panel, round_number), *common
+    def _learn_objects(self, evidence: Evidence) -> None:
+        if not self._model:
+            self._start_model(FeatureModel(self.fading, self.table.shape[2]))
+        assert self._model
+        means, kept_shares = self._model.learn(evidence)
+        rows = self._admitted(evidence)
+        self._measure_straying(rows.take(evidence.contexts), evidence, means)
+        self._learn_rows(rows[rows > 0], evidence.of_rows(rows > 0))
+        if kept_shares is not None:
+            self._forget(np.fromiter(self._object_rows.values(), np.int32), kept_shares[None])
+
+    def _admitted(self, evidence: Evidence) -> Integers:
+        """Each object's row, made now if it has earned one, or 0."""
+        fingerprints, visits = evidence.table.features.fingerprints, evidence.visits
+        # Half of the table is left for plain names, which cannot do without it.
+        most = most_contexts(self.table.shape[2]) // 2
+        if len(self._object_rows) >= most:
+            self._drop_rarest_objects()
+        rows, slots = self.rows(evidence.table), fingerprints >> 32 & _SIGHTINGS - 1
+        new, marks = (rows == 0) & (visits > 0), fingerprints.astype(np.int32)
+        again = (visits > 1) | (self._sightings[slots] == marks)
+        self._sightings[slots[new]] = marks[new]
+        free = new.cumsum() <= _FREE_ROWS - len(self._object_rows)
+        room = min(most - len(self._object_rows), 2 * most - len(self.row_of))
+        if len(admitted := (new & (again | free)).nonzero()[0][: max(0, room)]):
+            rows[admitted] = self._rows_made(ContextTable(evidence.table.take(admitted).names))
+            self._object_rows.update(
+                zip(fingerprints[admitted].tolist(), rows[admitted].tolist(), strict=True)
+            )
+        return rows
+
+    def _drop_rarest_objects(self) -> None:
+        """Half of them. The model keeps what they taught it."""
+        fingerprints, rows = np.array(list(self._object_rows.items())).T
+        pulls = self.table[rows, PULLS].sum(axis=1)
+        kept = np.ones(len(self.row_of), np.bool_)
+        kept[rows[pulls.argsort(kind="stable")[: len(rows) // 2]] - 1] = False
+        self._keep_rows(kept)
+        stays, new_rows = kept[rows - 1], kept.cumsum()[rows - 1]
+        self._object_rows = dict(
+            zip(fingerprints[stays].tolist(), new_rows[stays].tolist(), strict=True)
         )
-        fades = self.row_weights(rows, round_number)
-        return pooling.posteriors(self.table, self._pool, rows, fades, *common, fitted)
+
+    def _model_units(self) -> tuple[float, float]:
+        """What the model's 0 and 1 stand for, about the table's origin."""
+        assert self._model
+        scale = self._model.regression.scale
+        return scale.origin - self.scale.origin + scale.mean, scale.deviation
+
+    def _measure_straying(self, rows: Integers, evidence: Evidence, means: Floats) -> None:
+        zero, unit = self._model_units()
+        pulls, sums = (self.table[rows, each, evidence.actions] for each in (PULLS, SUMS))
+        counts, means = evidence.counts, zero + unit * means
+        old, new = sums - pulls * means, evidence.about(self.scale.origin)[0] - counts * means
+        weights = counts / ((pulls + 8) * (counts + 8) * np.maximum(counts, 1))
+        self._straying[0] += float(weights @ (old / unit * (new / unit)))
+        self._straying[1] += float(weights @ (pulls * counts))
+
+    def _blended(self, contexts: ContextTable, live: Integers, round_number: int) -> list[Floats]:
+        """Means, deviations, and the spread of draws."""
+        assert self._model
+        rows, places = self.rows(contexts), contexts.is_object.nonzero()[0]
+        (zero, unit), (table_zero, table_unit) = self._model_units(), self._units()
+        means, variances = self._model.posteriors(contexts.take(places).features, live)
+        unit, deviations = unit / table_unit, np.sqrt(variances) * (unit / table_unit)
+        means = (zero - table_zero) / table_unit + unit * means
+        modelled = [means, deviations, regression.NARROWING * deviations]
+        if len(places) == len(rows) and not rows.any():
+            return modelled
+        rarity = 0.5 if self.unbounded else max(1e-6, min(zero, 1 - zero))
+        straying = max(self._straying[0] / (self._straying[1] + 1), rarity / _MOST_MODEL_OUTCOMES)
+        pulls = self._cells(rows[places], live, round_number)[PULLS]
+        outcomes = rarity * pulls.mean(axis=1, keepdims=True)
+        trust = 1 / ((1 + pulls * straying) * (1 + outcomes / _MODEL_HALVES_AT))
+        # A context that has come again may do so often, so how it strays is worth exploring.
+        modelled[2] = np.hypot(modelled[2], (outcomes > 0) * NARROWING * unit * straying**0.5)
+        blended = list(self._belief(rows, live, round_number))
+        for own, model in zip(blended, modelled, strict=True):
+            own[places] += trust * (model - own[places])
+        return blended
+
+    def _is_modelled(self, contexts: ContextTable) -> bool:
+        return bool(self._model and contexts.has_objects)
 
     def estimates(
         self, contexts: ContextTable, live: Integers, round_number: int
     ) -> tuple[Floats, Floats]:
-        means, deviations = self._posteriors(contexts, live, round_number)
-        mean, deviation = self._units()
-        return self.scale.origin + mean + deviation * means, deviation * deviations
+        if not self._is_modelled(contexts):
+            return super().estimates(contexts, live, round_number)
+        means, deviations = self._in_reward_units(*self._blended(contexts, live, round_number)[:2])
+        return means if self.unbounded else means.clip(0, 1), deviations
 
-    def scores(self, contexts: Contexts, live: Integers, round_number: int, key: int) -> Scores:
-        means, spread = self._posteriors(contexts.table, live, round_number)
-        if self.unbounded:
-            spread *= _UNBOUNDED_NARROWING
-            self.revive_starved(contexts.table, live, round_number, means, spread)
-        else:
-            spread *= _NARROWING
-        return drawn_scores(contexts, means, spread, key, self.most_groups(live))
+    def belief(self, contexts: ContextTable, live: Integers, round_number: int) -> Belief:
+        if not self._is_modelled(contexts):
+            return super().belief(contexts, live, round_number)
+        means, deviations, spread = self._blended(contexts, live, round_number)
+        return Belief(means + OPTIMISM * deviations, spread, means - deviations)
 
     def snapshot(self) -> Snapshot:
-        return super().snapshot() | {"pool": self._pool}
+        saved = super().snapshot() | {"straying": self._straying}
+        if self._model:
+            saved |= {_MODEL_PREFIX + key: value for key, value in self._model.snapshot().items()}
+            slots = self._sightings.nonzero()[0].astype(np.int32)
+            saved["sightings"] = np.array([slots, self._sightings[slots]])
+            saved["object_rows"] = np.array(list(self._object_rows.items()), np.int64)
+        return saved
 
     def restore(self, snapshot: Snapshot) -> None:
         super().restore(snapshot)
-        self._pool = snapshot["pool"]
+        self._start_model(None)
+        if "straying" not in snapshot:
+            self._model_stored_objects()
+        elif "sightings" in snapshot:
+            self._start_model(model := FeatureModel(self.fading, self.table.shape[2]))
+            model.restore(
+                {
+                    k.removeprefix(_MODEL_PREFIX): v
+                    for k, v in snapshot.items()
+                    if k.startswith(_MODEL_PREFIX)
+                }
+            )
+            self._sightings[snapshot["sightings"][0]] = snapshot["sightings"][1]
+            self._object_rows, self._straying = (
+                dict(snapshot["object_rows"].tolist()),
+                snapshot["straying"],
+            )
+
+    def _model_stored_objects(self) -> None:
+        """Release 0.1.0 kept objects in the table alone. The model learns from their rows."""
+        stored = self.as_evidence(np.arange(self.table.shape[2]), 0)
+        is_object: Flags = stored.table.is_object
+        if is_object.any():
+            objects = stored.of_rows(is_object)
+            self._start_model(model := FeatureModel(self.fading, self.table.shape[2]))
+            model.learn(replace(objects, round=int(self.faded_to.max())))
+            rows = (is_object.nonzero()[0] + 1).tolist()
+            self._object_rows = dict(
+                zip(objects.table.features.fingerprints.tolist(), rows, strict=True)
+            )

@@ -29,11 +29,14 @@ _DOUBT = 0.6
 # Past this many outcomes an action, a context looks again at the actions that it has pulled least:
 # their variance grows with the logarithm of its evidence. This is what prevents locking in.
 _SECOND_LOOK_AT = 20.0
-_SECOND_LOOK = 3.5
+_SECOND_LOOK = 2.5
+# Where successes are rare, a cell with none has a long upper tail that its variance misses. As in
+# Bernstein's bound, its deviation gets a term in 1 / pulls, which grows with that logarithm too.
+_RARE_REACH = 0.35
 # For unbounded rewards: the squared deviations past which the prior gives way, and the least share
 # of all rewards' variance that a cell is taken to have.
 _SURPRISE = 4.0
-_LEAST_NOISE = 0.1
+LEAST_NOISE = 0.1
 # The rows of a context's working array, after PULLS, SUMS and SQUARES.
 _LEVEL, _OTHERS = 3, 4
 
@@ -227,8 +230,10 @@ def posteriors(
         prior = np.float32(_PRIOR_TRUST * (1 / rho - 1) / (1 + evidence / _PRIOR_HALVES_AT))
         rate = all_sums / max(all_pulls, one)
         pulls_an_outcome = 0.25 / max(1e-6, float(rate * (1 - rate))) if bounded else 1.0
-        look = np.float32(
-            _SECOND_LOOK * np.log1p((evidence / _SECOND_LOOK_AT) ** 2) * pulls_an_outcome
+        second_look = np.log1p((evidence / _SECOND_LOOK_AT) ** 2)
+        look, reach = (
+            np.float32(_SECOND_LOOK * second_look * pulls_an_outcome),
+            np.float32(_RARE_REACH * second_look * bounded * max(0.0, 1 - 2 * rate)),
         )
         mean, deviation = means[place], deviations[place]
         for column in range(len(live)):
@@ -247,7 +252,10 @@ def posteriors(
                 variance /= (one + doubt * share) ** 2 * (pulls + weight + one)
             else:
                 own = (row[SQUARES, column] - total * total / max(pulls, one)) / (pulls + one)
-                variance = max(fixed, own, np.float32(_LEAST_NOISE)) * share
+                variance = max(fixed, own, np.float32(LEAST_NOISE)) * share
             variance *= one + look * share
-            mean[column], deviation[column] = centre, np.sqrt(max(variance, np.float32(0)))
+            mean[column], deviation[column] = (
+                centre,
+                np.sqrt(max(variance, np.float32(0))) + reach * share,
+            )
     return means, deviations

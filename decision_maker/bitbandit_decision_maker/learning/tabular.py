@@ -31,20 +31,22 @@ class TabularLearner(Learner):
         self.table = np.zeros((16, 3 if unbounded else 2, 0))
         # The round to which each row's evidence has been faded. Rows fade only when touched.
         self.faded_to = np.zeros(len(self.table), np.int64)
+        self._action_pulls = np.zeros(0)
 
     def widen(self, action_count: int) -> None:
         if (extra := action_count - self.table.shape[2]) > 0:
             self.table = np.pad(self.table, ((0, 0), (0, 0), (0, extra)))
+            self._action_pulls = np.pad(self._action_pulls, (0, extra))
 
     def check_room(self, contexts: ContextTable, action_count: int) -> None:
-        most = min(MAX_CONTEXTS, MAX_CELLS // action_count)
+        most = most_contexts(action_count)
         if len(self.row_of) + len(contexts) <= most:
             return
         new = sum(name not in self.row_of for name in contexts.names)
         if len(self.row_of) + new > most and (new or action_count > self.table.shape[2]):
             raise Invalid(
                 f"a bandit with {action_count} actions holds at most {most} contexts, and this "
-                f'would make {len(self.row_of) + new}; use fewer, or features and learner "linear"'
+                f"would make {len(self.row_of) + new}; use fewer, or objects of features"
             )
 
     def rows(self, contexts: ContextTable) -> Integers:
@@ -56,24 +58,35 @@ class TabularLearner(Learner):
             for place in (rows == 0).nonzero()[0].tolist():
                 rows[place] = self.row_of[contexts.names[place]] = len(self.row_of) + 1
             if (short := len(self.row_of) + 1 - len(self.table)) > 0:
-                extra = short + len(self.table) // 2
-                self.table = np.pad(self.table, ((0, extra), (0, 0), (0, 0)))
-                self.faded_to = np.pad(self.faded_to, (0, extra))
+                self._grow(short + len(self.table) // 2)
         return rows
 
+    def _grow(self, extra_rows: int) -> None:
+        self.table = np.pad(self.table, ((0, extra_rows), (0, 0), (0, 0)))
+        self.faded_to = np.pad(self.faded_to, (0, extra_rows))
+
     def learn(self, evidence: Evidence) -> None:
-        self.scale.add(evidence)
+        self._count(evidence)
         rows = self._rows_made(evidence.table)
+        self._add(rows.take(evidence.contexts), evidence.actions, self._faded(rows, evidence))
+
+    def _count(self, evidence: Evidence) -> None:
+        self.scale.add(evidence)
+        self._action_pulls += np.bincount(evidence.actions, evidence.counts, self.table.shape[2])
+
+    def _faded(self, rows: Integers, evidence: Evidence) -> Floats:
+        """Bring the rows and the evidence to one age. Returns the evidence by statistic."""
         columns = np.array([evidence.counts, *evidence.about(self.scale.origin)])
         now = np.maximum(self.faded_to[rows], evidence.round)
         if self.fading:
-            self._rescale(rows, self.fading.weight(self.faded_to[rows], now))
+            self._rescale(rows, self.fading.weight(self.faded_to[rows], now)[:, None])
             columns *= self.fading.weight(evidence.round, now)[evidence.contexts]
         self.faded_to[rows] = now
-        self._add(rows.take(evidence.contexts), evidence.actions, columns)
+        return columns
 
     def _rescale(self, rows: Integers, factors: Floats) -> None:
-        self.table[rows] *= factors[:, None, None]
+        """`factors` are row by action, or broadcast to that."""
+        self.table[rows] *= factors[:, None]
 
     def _add(self, rows: Integers, actions: Integers, columns: Floats) -> None:
         add_cells(self.table, rows, actions, columns)
@@ -87,7 +100,9 @@ class TabularLearner(Learner):
 
     def cells(self, contexts: ContextTable, live: Integers, round_number: int) -> Floats:
         """Statistic by context by live action."""
-        rows = self.rows(contexts)
+        return self._cells(self.rows(contexts), live, round_number)
+
+    def _cells(self, rows: Integers, live: Integers, round_number: int) -> Floats:
         cells: Floats = self.table[rows].take(live, axis=2).transpose(1, 0, 2)
         return cells * self.row_weights(rows, round_number)[:, None]
 
@@ -95,30 +110,11 @@ class TabularLearner(Learner):
         pulls: Floats = self.cells(contexts, live, round_number)[PULLS]
         return pulls
 
+    def action_pulls(self) -> Floats:
+        return self._action_pulls
+
     def known_contexts(self) -> tuple[list[str], Floats]:
         return list(self.row_of), self.table[1 : len(self.row_of) + 1, PULLS].sum(axis=1)
-
-    def revive_starved(
-        self,
-        contexts: ContextTable,
-        live: Integers,
-        round_number: int,
-        means: Floats,
-        spread: Floats,
-    ) -> None:
-        """Widen the draws of actions with too few pulls, until they win now and then.
-
-        An unbounded reward may be huge and rare, and no variance seen so far rules that out. So
-        every action gets pulls in proportion to the square root of its context's.
-        """
-        pulls = self.pulls(contexts, live, round_number)
-        starved = pulls < _LEAST_PULLS * np.sqrt(pulls.mean(axis=1, keepdims=True))
-        gaps = means.max(axis=1, keepdims=True) - means
-        np.maximum(
-            spread,
-            starved * gaps / NormalDist().inv_cdf(1 - _STARVED_SHARE / len(live)),
-            out=spread,
-        )
 
     def as_evidence(self, live: Integers, round_number: int) -> Evidence:
         cells = self.cells(table := ContextTable(list(self.row_of)), live, round_number)
@@ -138,15 +134,34 @@ class TabularLearner(Learner):
             "rows": rows.astype(np.int32),
             "actions": actions.astype(np.int32),
             "cells": self.table[rows, :, actions],
+            "action_pulls": self._action_pulls,
         }
 
     def restore(self, snapshot: Snapshot) -> None:
-        self._rows_made(ContextTable(snapshot["names"]))
+        self.row_of = {name: row for row, name in enumerate(snapshot["names"], 1)}
+        self._grow(max(0, len(self.row_of) + 1 - len(self.table)))
         self.scale = RewardScale.restored(snapshot["scale"])
         self.fading.periods = snapshot["fading"]
         self.faded_to[: len(snapshot["faded_to"])] = snapshot["faded_to"]
         self.table[:] = 0
         self.table[snapshot["rows"], :, snapshot["actions"]] = snapshot["cells"]
+        self._action_pulls = snapshot.get("action_pulls", self.table[:, PULLS].sum(axis=0))
+
+
+def revive_starved(pulls: Floats, means: Floats, spread: Floats) -> None:
+    """Widen the draws of actions with too few pulls, until they win now and then.
+
+    An unbounded reward may be huge and rare, and no variance seen so far rules that out. So every
+    action gets pulls in proportion to the square root of its context's.
+    """
+    starved = pulls < _LEAST_PULLS * np.sqrt(pulls.mean(axis=1, keepdims=True))
+    gaps = means.max(axis=1, keepdims=True) - means
+    deviations = NormalDist().inv_cdf(1 - _STARVED_SHARE / means.shape[1])
+    np.maximum(spread, starved * gaps / deviations, out=spread)
+
+
+def most_contexts(action_count: int) -> int:
+    return min(MAX_CONTEXTS, MAX_CELLS // action_count)
 
 
 @kernel

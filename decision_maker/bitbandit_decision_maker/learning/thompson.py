@@ -3,7 +3,13 @@
 import numpy as np
 
 from bitbandit_decision_maker.learning.exact_policy import thompson_policy
-from bitbandit_decision_maker.learning.tabular import PULLS, SQUARES, SUMS, TabularLearner
+from bitbandit_decision_maker.learning.tabular import (
+    PULLS,
+    SQUARES,
+    SUMS,
+    TabularLearner,
+    revive_starved,
+)
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.scores import Scores, draw_groups
 from bitbandit_protocol.arrays import Flags, Floats, Integers
@@ -46,7 +52,15 @@ class ThompsonLearner(TabularLearner):
             return super().policy(contexts, live, round_number, key, barred)
         return thompson_policy(*self.beta_parameters(contexts, live, round_number), barred)
 
-    def scores(self, contexts: Contexts, live: Integers, round_number: int, key: int) -> Scores:
+    def scores(
+        self,
+        contexts: Contexts,
+        live: Integers,
+        round_number: int,
+        key: int,
+        in_flight: Floats | None = None,
+    ) -> Scores:
+        """Exact draws, as in the paper, so rewards in flight are not counted."""
         random = np.random.default_rng(key)
         group_of_agent, rows = draw_groups(contexts, self.most_groups(live))
         if self.unbounded:
@@ -54,7 +68,7 @@ class ThompsonLearner(TabularLearner):
             centre -= self.scale.origin + self.scale.mean
             centre /= self.scale.deviation
             spread /= self.scale.deviation
-            self.revive_starved(contexts.table, live, round_number, centre, spread)
+            revive_starved(self.pulls(contexts.table, live, round_number), centre, spread)
             draws = random.normal(centre[rows], spread[rows])
         else:
             alpha, beta = self.beta_parameters(contexts.table, live, round_number)
@@ -62,7 +76,12 @@ class ThompsonLearner(TabularLearner):
             draws = random.beta(alpha[rows], beta[rows])
         single = np.float32
         return Scores(
-            draws.astype(single), group_of_agent, rows, centre.astype(single), spread.astype(single)
+            draws.astype(single),
+            group_of_agent,
+            rows,
+            contexts.counts,
+            centre.astype(single),
+            spread.astype(single),
         )
 
 

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from bitbandit_decision_maker.kernels import kernel
-from bitbandit_decision_maker.request.features import Features
-from bitbandit_protocol.arrays import Integers
+from bitbandit_decision_maker.request.features import Features, object_of_name
+from bitbandit_protocol.arrays import Flags, Integers
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_AGENTS, MAX_NAME_CHARACTERS
 from bitbandit_protocol.names import as_name
@@ -38,7 +38,23 @@ class ContextTable:
     def features(self) -> Features:
         return self.given if isinstance(self.given, Features) else Features.of_names(self.given)
 
+    @cached_property
+    def is_object(self) -> Flags:
+        """Which contexts are objects of features, or the names of such."""
+        if isinstance(given := self.given, Features):
+            return np.ones(len(given), np.bool_)
+        objects = (name[:1] == "{" and "" not in object_of_name(name) for name in given)
+        return np.fromiter(objects, np.bool_, len(given))
+
+    @cached_property
+    def has_objects(self) -> bool:
+        may_have = isinstance(self.given, Features) or "{" in "".join(self.given)
+        return may_have and bool(self.is_object.any())
+
     def take(self, rows: Integers) -> "ContextTable":
+        """`rows` must rise."""
+        if len(rows) == len(self):
+            return self
         if isinstance(given := self.given, Features):
             return ContextTable(given.take(rows))
         return ContextTable([given[row] for row in rows.tolist()])

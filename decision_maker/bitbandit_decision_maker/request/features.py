@@ -4,11 +4,12 @@ Strings and booleans are categories, numbers are quantities, and null is left ou
 is its JSON text with the keys in order, and is written only if someone asks for it.
 """
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -83,6 +84,24 @@ class Features:
     def quantity_names(self) -> list[str]:
         return [feature for feature, category in self.terms if category is None]
 
+    @cached_property
+    def term_hashes(self) -> Integers:
+        """A hash in each of `places`, which is the same in every process. NO_TERM has 0."""
+        return np.array([*map(_hash, self.terms), 0], np.int64).take(self.places)
+
+    @property
+    def feature_hashes(self) -> Integers:
+        """As `term_hashes`, but the same for all of a feature's values."""
+        hashes = [_hash((feature, None)) for feature, _ in self.terms]
+        return np.array([*hashes, 0], np.int64).take(self.places)
+
+    @cached_property
+    def fingerprints(self) -> Integers:
+        """A hash of each context, which stands for it as its name would, and is quicker to make."""
+        hashes = mixed(self.term_hashes + mixed(self.values.view(np.int64)))
+        fingerprints: Integers = (hashes * (self.places != NO_TERM)).sum(axis=1)
+        return fingerprints
+
     def names(self) -> list[str]:
         starts = [
             b",%b:%b" % (to_json(feature), b"" if category is None else to_json(category))
@@ -94,6 +113,19 @@ class Features:
             shown = [int(v) if v.is_integer() and abs(v) < 2**53 else v for v in numbers]
             members[self.holds_quantity] += np.array(to_json(shown)[1:-1].split(b","), object)
         return [f"{{{b''.join(row)[1:].decode()}}}" for row in members.tolist()]
+
+
+@lru_cache(maxsize=2**16)
+def _hash(term: Term) -> int:
+    """Odd, so that a product of two loses no bits."""
+    return int.from_bytes(hashlib.blake2b(to_json(term), digest_size=8).digest(), signed=True) | 1
+
+
+def mixed(numbers: Integers) -> Integers:
+    """Odd hashes of 64-bit numbers."""
+    for _ in range(2):
+        numbers = (numbers ^ numbers >> 32) * np.int64(0x2545F4914F6CDD1D)
+    return numbers | 1
 
 
 def _columns(

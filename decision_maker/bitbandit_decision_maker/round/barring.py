@@ -6,14 +6,12 @@ from itertools import repeat
 import numpy as np
 
 from bitbandit_decision_maker.request.features import respelled
-from bitbandit_decision_maker.round.setups import safe_actions
 from bitbandit_protocol.arrays import Flags
 from bitbandit_protocol.rest.settings import Settings
 
 
 class Barring:
     def __init__(self, settings: Settings) -> None:
-        self.safe_actions = np.array(safe_actions(settings))
         places = {name: place for place, name in enumerate(settings.actions)}
         barred: defaultdict[str, list[int]] = defaultdict(list)
         for context, names in settings.barred.items():

@@ -8,7 +8,9 @@ from bitbandit_decision_maker.learning.learner import Learner
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.round.barring import Barring
 from bitbandit_decision_maker.scores import Policy, Scores
-from bitbandit_protocol.arrays import Integers
+from bitbandit_protocol.arrays import Floats, Integers
+
+_PROBING_SHARE = 1 / 16
 
 
 @dataclass
@@ -19,15 +21,15 @@ class RoundBeliefs:
     round: int
     key: int
     contexts: Contexts
-    # The contexts of the latest agents, newest first. `scores` brings it up to date.
-    recent: list[str]
+    in_flight: Floats
+    # Whether some agents should try other actions, in case the silence is a failure after all.
+    probing: bool
 
-    def scores(self, at_least_agents: int = 0) -> Scores:
+    def scores(self) -> Scores:
         contexts = self.contexts
-        if len(contexts) < at_least_agents:
-            self.recent = (contexts.agent_names() + self.recent)[:at_least_agents]
-            contexts = Contexts.of_names(self.recent)
-        scores = self.learner.scores(contexts, self.live, self.round, self.key)
+        scores = self.learner.scores(contexts, self.live, self.round, self.key, self.in_flight)
+        if self.probing:
+            scores.shuffle_some(_PROBING_SHARE, self.key)
         if self.barring:
             scores.bar(self.barring.mask(contexts.names))
         return scores

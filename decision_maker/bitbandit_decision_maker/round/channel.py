@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from bitbandit_decision_maker.round.meter import Meter
-from bitbandit_protocol.link.control import Setup
-from bitbandit_protocol.link.frames import FROM_SETUP, OLDEST_CITABLE_ROUNDS
+from bitbandit_protocol.link.frames import FROM_SETUP, OLDEST_CITABLE_ROUNDS, Citation
+from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.decoding import first_state
-from bitbandit_protocol.payloads.shared_round import State
+from bitbandit_protocol.payloads.shared_round import SharedRound, State
 
 
 @dataclass
@@ -17,16 +17,20 @@ class Channel:
     state: State
     state_number: int = FROM_SETUP
     encoder_memory: bytes = b""
-    # Contexts of the last agents, which let a small round's encoder see the wider population.
-    recent_contexts: list[str] = field(default_factory=list)
     meter: Meter = field(default_factory=Meter)
 
     def restart(self, setup: Setup) -> None:
         self.setup, self.encoder_memory = setup, b""
         self.state, self.state_number = first_state(setup), FROM_SETUP
 
-    def citable(self, round_number: int) -> tuple[State, int]:
-        too_old = round_number - self.state_number > OLDEST_CITABLE_ROUNDS
-        if too_old and self.state_number != FROM_SETUP:
-            return first_state(self.setup), FROM_SETUP
-        return self.state, self.state_number
+    def next_round(self, number: int, agents: int) -> tuple[SharedRound, Citation]:
+        """What a round's frame builds on: the newest state that it can cite, or the set-up."""
+        setup, state, cited = self.setup, self.state, self.state_number
+        citation = Citation.of(setup.handle, agents, number, cited, state.agents or 0)
+        too_long = setup.allowance_bytes(agents, citation.size_bytes) < 0
+        if too_long or number - cited > OLDEST_CITABLE_ROUNDS:
+            state, citation = (
+                first_state(setup),
+                Citation.of(setup.handle, agents, number, FROM_SETUP, 0),
+            )
+        return SharedRound(setup, number, agents, state, citation.size_bytes), citation

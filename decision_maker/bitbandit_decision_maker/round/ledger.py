@@ -6,6 +6,7 @@ import numpy as np
 
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.round.lift import Lift
+from bitbandit_decision_maker.round.outage import Reporting
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_protocol.arrays import Floats
 from bitbandit_protocol.payloads.uniform_play import held_out
@@ -24,6 +25,7 @@ class Ledger:
     rewards_counted: int = 0
     reward_sum: float = 0.0
     lift: Lift = field(default_factory=Lift)
+    reporting: Reporting = field(default_factory=Reporting)
 
     def accept(
         self, record: Round, offered: Floats, settings: Settings, now: float
@@ -32,6 +34,9 @@ class Ledger:
         check_range(offered, record.setup.unbounded_rewards)
         new = new_rewards(record.rewards, offered)
         given = new[~np.isnan(new)] if missing_count(new) else new
+        if len(given) and record.was_left_out:
+            # Nothing was learned from the round, so its wait can start again.
+            record.settled = False
         record.rewards = merged(record.rewards, new)
         self.reward_sum += float(given.sum())
         if record.applied_default is None:
@@ -50,8 +55,10 @@ class Ledger:
     def settle(self, record: Round, settings: Settings) -> Evidence:
         rewards = np.full(record.agents, np.nan) if record.rewards is None else record.rewards
         default = settings.default_reward
-        record.settled, record.due_at = True, None
-        if default is not None and (count := missing_count(rewards)):
+        record.settled, record.due_at, count = True, None, missing_count(rewards)
+        record.rewards = rewards
+        is_outage = self.reporting.is_outage(record.agents, record.agents - count)
+        if default is not None and count and not is_outage:
             rewards = np.where(np.isnan(rewards), default, rewards)
             record.applied_default = default
             self.rewards_counted += count

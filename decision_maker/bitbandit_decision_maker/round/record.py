@@ -8,8 +8,9 @@ from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.errors import Pruned, Refusal, Unknown
-from bitbandit_protocol.link.control import Setup
 from bitbandit_protocol.link.frames import Header
+from bitbandit_protocol.link.reading import read_header
+from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.decoding import decode, unpack_state
 from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound
 from bitbandit_protocol.rewards import missing_count
@@ -42,6 +43,11 @@ class Round:
         return len(self.actions)
 
     @property
+    def was_left_out(self) -> bool:
+        """Whether it settled with neither a reward nor a default, as in an outage."""
+        return self.settled and not len(self.counted_rewards())
+
+    @property
     def request(self) -> RoundRequest:
         return RoundRequest(self.contexts, self.setup.controller)
 
@@ -54,11 +60,20 @@ class Round:
             return self.rewards[~np.isnan(self.rewards)]
         return np.nan_to_num(self.rewards, nan=self.applied_default)
 
-    def decoded(self) -> Decoded:
-        header = Header.read(self.frame)
+    @property
+    def header(self) -> Header:
+        return read_header(self.frame)
+
+    @property
+    def payload_bytes(self) -> int:
+        return len(self.frame) - self.header.size_bytes
+
+    def shared(self) -> SharedRound:
         state = unpack_state(self.setup, self.cited_state)
-        shared = SharedRound(self.setup, self.number, self.agents, state)
-        return decode(shared, header.kind, self.frame[header.size_bytes :])
+        return SharedRound(self.setup, self.number, self.agents, state, self.header.size_bytes)
+
+    def decoded(self) -> Decoded:
+        return decode(self.shared(), self.header.kind, self.frame[self.header.size_bytes :])
 
 
 def missing_round(number: int, rounds_played: int) -> Refusal:

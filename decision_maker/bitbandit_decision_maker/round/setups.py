@@ -7,8 +7,8 @@ from typing import NamedTuple
 from bitbandit_decision_maker.coding.scheme import Scheme
 from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.errors import Invalid
-from bitbandit_protocol.link.control import Setup
-from bitbandit_protocol.link.frames import header_bytes
+from bitbandit_protocol.link.frames import FROM_SETUP, Citation
+from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.rest.settings import Settings
 
 
@@ -37,10 +37,12 @@ def safe_actions(settings: Settings) -> list[int]:
 
 
 def check_cap(setup: Setup, agents: int, tag_bytes: int) -> None:
-    if setup.allowance_bytes(agents) < 1:
-        least = header_bytes(setup.handle, agents) + 1 + tag_bytes
+    """The header that cites the set-up must fit. Steady ones are shorter, and leave a payload."""
+    header_bytes = Citation.of(setup.handle, agents, 1, FROM_SETUP, 0).size_bytes
+    if setup.allowance_bytes(agents, header_bytes) < 0:
+        least = header_bytes + tag_bytes
         raise Invalid(
-            f"max_frame_bytes leaves no room for a payload after the header; "
+            f"max_frame_bytes is too small for a frame; "
             f"the smallest that works{f' for {agents} agents' if agents > 1 else ''} is {least}"
         )
 

@@ -19,7 +19,9 @@ from bitbandit_decision_maker.store.journal import Journal
 from bitbandit_decision_maker.store.tables import bandits, channels, issued, setups
 from bitbandit_protocol.errors import Conflict, Invalid, Refusal, Unavailable, Unknown
 from bitbandit_protocol.limits import MAX_BANDITS
-from bitbandit_protocol.link.control import Setup, SetupFrame, read_control
+from bitbandit_protocol.link.control import SetupFrame
+from bitbandit_protocol.link.reading import stored_setup
+from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.rest.settings import Settings
 from bitbandit_serving.storage.database import Database, Transaction, matching, updating
 
@@ -76,9 +78,7 @@ class Session:
         cache = self.stored.setups
         if (controller, version) not in cache:
             place = {"handle": self.handle, "controller": controller, "version": version}
-            frame = read_control(self.transaction.value(_SETUP, **place))
-            assert isinstance(frame, SetupFrame)
-            cache[controller, version] = frame.setup
+            cache[controller, version] = stored_setup(self.transaction.value(_SETUP, **place)).setup
         return cache[controller, version]
 
     def scheme(self, settings_version: int) -> Scheme:
@@ -89,7 +89,7 @@ class Session:
 
     def save_setup(self, setup: Setup) -> None:
         place = {"handle": self.handle, "controller": setup.controller, "version": setup.version}
-        self.transaction.write(_INSERT_SETUP, frame=setup.pack(0), **place)
+        self.transaction.write(_INSERT_SETUP, frame=SetupFrame(setup, 0).pack(), **place)
 
     def save_settings(self) -> None:
         bandit, stored = self.bandit, self.stored
@@ -221,7 +221,7 @@ class BanditStore:
         stored.journal.replay(transaction, bandit.learner, stored.journal.position)
         stored.journal = Journal.restored(handle, progress["journal"])
         stored.version, stored.settings_version = version, settings_version
-        bandit.rounds, bandit.ledger = snapshot.progress_from(progress)
+        snapshot.restore_progress(bandit, progress)
         for row in transaction.rows(_CHANNELS, handle=handle):
             _, controller, setup_version, number, state, memory, document = row
             saved = snapshot.ChannelSnapshot(

@@ -16,9 +16,10 @@ from bitbandit_decision_maker.store.migrations import SCHEMA
 from bitbandit_decision_maker.store.tables import OUTBOX
 from bitbandit_protocol.arrays import Floats
 from bitbandit_protocol.errors import Conflict, Invalid, Pruned, Refusal, Unknown
-from bitbandit_protocol.link.control import MERGE_PREFIX, RetireFrame, Setup, StateFrame
-from bitbandit_protocol.link.frames import FROM_SETUP, Header
+from bitbandit_protocol.link.control import RetireFrame, SetupFrame, StateFrame
+from bitbandit_protocol.link.frames import FROM_SETUP
 from bitbandit_protocol.link.reports import Report
+from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.rest.settings import Settings
 from bitbandit_protocol.rewards import RewardList, conflicts, reward_array
@@ -53,11 +54,10 @@ class DecisionMaker(DurableEndpoint):
             return self.announce(session, list(setups.values()))
 
     def resume(self) -> None:
-        """Bring bandits in line with this run's options: new controllers, or a new link key."""
+        """Bring bandits in line with this run: a new release, controller or link key."""
         for name in self.store.names():
             with suppress(Unknown), self.store.open(name) as session:
-                if session.bandit.settings.max_frame_bytes:
-                    self.announce(session, list(session.bandit.configure({}).values()))
+                self.announce(session, list(session.bandit.configure({}).values()))
                 self._open_channels(session)
 
     def delete(self, name: str) -> Queued:
@@ -91,7 +91,7 @@ class DecisionMaker(DurableEndpoint):
         """Store new set-ups, and queue those that are pushed."""
         queued = {}
         for setup in setups:
-            frame = setup.pack(session.bandit.rounds)
+            frame = SetupFrame(setup, session.bandit.rounds).pack()
             meter = session.bandit.channels[setup.controller].meter
             meter.setup_bytes += len(frame) + self.link_key.tag_bytes
             session.save_setup(setup)
@@ -140,14 +140,14 @@ class DecisionMaker(DurableEndpoint):
     def receive(self, sealed: bytes, now: float, carried: bool = False) -> None:
         """Take a report. One that was `carried` by hand, or asks to merge, is never all lost."""
         data = self.link_key.strip(sealed)
-        report = Report.read(data.removeprefix(MERGE_PREFIX))
+        report = Report.read(data)
         disputed = 0
         with self.store.open(report.handle) as session:
             record = round_store.load(session, report.round)
             self.link_key.verify(sealed, binding(record.setup, record.number))
-            rewards = report.rewards(record.setup.token, record.agents)
+            rewards = report.rewards(record.setup, record.agents)
             known = record.rewards
-            if known is not None and (carried or data.startswith(MERGE_PREFIX)):
+            if known is not None and (carried or report.merges):
                 disputed = int(np.count_nonzero(clashes := conflicts(known, rewards)))
                 rewards[clashes] = np.nan
             self._take(session, record, rewards, now, len(data))
@@ -188,8 +188,8 @@ class DecisionMaker(DurableEndpoint):
         with suppress(Unknown), self.store.open(entry.lane.handle) as session:
             record = round_store.load(session, entry.round)
             setup, seal = record.setup, self.link_key.seal
-            messages = [seal(setup.pack(record.number), SELF_CONTAINED)]
-            cited = Header.read(record.frame).state_number(record.number)
+            messages = [seal(SetupFrame(setup, record.number).pack(), SELF_CONTAINED)]
+            cited = record.header.state_number(record.number)
             if cited != FROM_SETUP and entry.body == record.frame:
                 state = StateFrame(setup.handle, setup.version, cited, record.cited_state)
                 messages.append(seal(state.pack(), binding(setup, 0)))

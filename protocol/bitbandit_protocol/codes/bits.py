@@ -142,6 +142,14 @@ class BitReader:
                 return value
         raise self.malformed(f"a number has over {_LONGEST_NUMBER_BITS} bits")
 
+    def read_number(self, field: str, least: int = 0, most: int = 2**63 - 1) -> int:
+        if not least <= (value := self.read_varint()) <= most:
+            raise self.malformed(f"its {field} is {value}, outside {least} to {most}")
+        return value
+
+    def read_rest(self) -> bytes:
+        return self.read_bytes(self.left_bits // 8)
+
     def read_text(self) -> str:
         try:
             return self.read_bytes(self.read_varint()).decode()

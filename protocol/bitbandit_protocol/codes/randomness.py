@@ -3,6 +3,7 @@
 Integers only, so that both ends draw the same numbers on any machine.
 """
 
+import math
 from enum import IntEnum
 from functools import lru_cache
 
@@ -74,3 +75,20 @@ def cumulative_table(weights: Integers) -> Integers:
     totals = weights.cumsum(dtype=np.int64)
     table: Integers = totals * SCALE // totals[-1]
     return table
+
+
+@lru_cache(maxsize=4)
+def _golden_strides(count: int) -> Integers:
+    stride = count * 40503 >> 16
+    while math.gcd(stride, count) != 1:
+        stride += 1
+    return (np.arange(count) * stride % count).astype(np.int32)
+
+
+def scattered_order(count: int, key: int) -> Integers:
+    """Every number below `count`: from a random place, in strides of `count` over the golden ratio.
+
+    Any start of this order is spread evenly, over sorted and over repeating patterns alike.
+    """
+    strides, place = _golden_strides(count), key % count
+    return np.concatenate((strides[place:], strides[:place]))

@@ -1,22 +1,25 @@
 """The kinds of message on the link, and the header of a round's frame."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 from bitbandit_protocol.codes.bits import BitReader, varint
 from bitbandit_protocol.limits import MAX_AGENTS
+from bitbandit_protocol.link.checks import CHECK_BYTES, check_of, refuse_odd_parity
 
-VERSION = 1
-
-# A frame that cites a state made by an earlier round gives its age in rounds. One that cites the
-# set-up gives the set-up's version, and more of its own round, for it may follow a long silence.
-_AGE_BITS = 11
-_VERSION_BITS = 6
-_NUMBER_BITS = 26
-OLDEST_CITABLE_ROUNDS = 2**_AGE_BITS - 1
-SETUP_VERSIONS = 2**_VERSION_BITS
+VERSION = 2
 FROM_SETUP = 0
-LONGEST_HEADER_BYTES = 22
+OLDEST_CITABLE_ROUNDS = 2047
+# A frame may cite a state this old even when it arrives as late again.
+KEPT_STATE_ROUNDS = 2 * OLDEST_CITABLE_ROUNDS
+LONGEST_HEADER_BYTES = 24
+# The first byte's detail holds an age of up to this, and a flag for whether N is given.
+_SHORT_AGE = 3
+_GIVES_AGENTS = 0b100
+# From this age on, as when it cites the set-up, a frame gives two bytes of its round and not one.
+_LONG_AGE = 64
 
 
 class Kind(IntEnum):
@@ -26,8 +29,10 @@ class Kind(IntEnum):
     CLUSTER = 3
     CHANGE = 4
     TRELLIS = 5
-    EXACT = 6
-    PRESET = 7
+    INDICES = 6
+    # 7 is kept for kinds to come. These two are only in frames of format 1.
+    EXACT = 8
+    PRESET = 9
 
 
 def first_byte(kind: Kind, detail: int) -> bytes:
@@ -35,78 +40,114 @@ def first_byte(kind: Kind, detail: int) -> bytes:
     return bytes([VERSION << 6 | kind << 3 | detail])
 
 
-def read_kind(reader: BitReader) -> Kind:
-    version, kind = divmod(reader.read(5), 8)
+def read_first_byte(reader: BitReader) -> tuple[Kind, int]:
+    first = reader.read(8)
+    version, kind, detail = first >> 6, first >> 3 & 7, first & 7
     if version != VERSION:
-        raise reader.malformed(f"its format version is {version}, and this end reads {VERSION}")
-    return Kind(kind)
+        raise reader.malformed(f"its format version is {version}, and this end reads 1 and 2")
+    if kind > Kind.INDICES:
+        raise reader.malformed("its kind is from a later release")
+    return Kind(kind), detail
 
 
-def header_bytes(handle: int, agents: int) -> int:
-    return 4 + len(varint(handle) + varint(agents))
+@dataclass(frozen=True)
+class Citation:
+    """What a frame says of its place. `agents` is None if it is the same as in the cited state."""
+
+    handle: int
+    agents: int | None
+    round_low_bits: int
+    # None if it cites the set-up.
+    state_age: int | None
+
+    @classmethod
+    def of(cls, handle: int, agents: int, number: int, state: int, cited_agents: int) -> "Citation":
+        """`state` is the round that made the cited state, or FROM_SETUP."""
+        age = None if state == FROM_SETUP else number - state
+        implied = age is not None and 0 < age <= _SHORT_AGE and agents == cited_agents
+        return cls(handle, None if implied else agents, number % 256 ** _round_bytes(age), age)
+
+    @cached_property
+    def spans(self) -> list[tuple[str, bytes, int]]:
+        """The fields after the check: each one's name, bytes and value."""
+        age, low = self.state_age, self.round_low_bits
+        spans = [("handle", varint(self.handle), self.handle)]
+        if age is not None and not 0 < age <= _SHORT_AGE:
+            spans.append(("state age", varint(age), age))
+        spans.append(("round", low.to_bytes(_round_bytes(age)), low))
+        if self.agents is not None:
+            spans.append(("agents", varint(self.agents), self.agents))
+        return spans
+
+    @property
+    def size_bytes(self) -> int:
+        return 1 + CHECK_BYTES + sum(len(data) for _, data, _ in self.spans)
+
+    def frame(self, kind: Kind, payload: bytes, context: int) -> bytes:
+        detail, age = 0, self.state_age
+        if age is not None:
+            detail = (self.agents is not None) * _GIVES_AGENTS | (age if age <= _SHORT_AGE else 0)
+        first, rest = first_byte(kind, detail), b"".join(data for _, data, _ in self.spans)
+        return first + check_of(first + rest + payload, context) + rest + payload
+
+
+def _round_bytes(state_age: int | None) -> int:
+    return 2 if state_age is None or state_age >= _LONG_AGE else 1
 
 
 @dataclass(frozen=True)
 class Header:
     kind: Kind
-    handle: int
-    agents: int
-    round_low_bits: int
-    state_age: int | None
-    setup_low_bits: int | None
-
-    @classmethod
-    def citing(
-        cls, kind: Kind, handle: int, agents: int, round_number: int, state: int, setup_version: int
-    ) -> "Header":
-        """`state` is the round that made the cited state, or FROM_SETUP."""
-        if state == FROM_SETUP:
-            low_bits = round_number % 2 ** (_NUMBER_BITS - _VERSION_BITS)
-            return cls(kind, handle, agents, low_bits, None, setup_version % SETUP_VERSIONS)
-        low_bits = round_number % 2 ** (_NUMBER_BITS - _AGE_BITS)
-        return cls(kind, handle, agents, low_bits, round_number - state, None)
-
-    def pack(self) -> bytes:
-        if self.state_age is None:
-            assert self.setup_low_bits is not None
-            numbers = 1 << _NUMBER_BITS | self.round_low_bits << _VERSION_BITS | self.setup_low_bits
-        else:
-            assert 0 <= self.state_age <= OLDEST_CITABLE_ROUNDS
-            numbers = self.round_low_bits << _AGE_BITS | self.state_age
-        start = first_byte(self.kind, numbers >> 24) + (numbers & 0xFFFFFF).to_bytes(3)
-        return start + varint(self.handle) + varint(self.agents)
+    citation: Citation
+    size_bytes: int
 
     @classmethod
     def read(cls, frame: bytes) -> "Header":
         reader = BitReader(frame[:LONGEST_HEADER_BYTES])
-        kind = read_kind(reader)
+        kind, detail = read_first_byte(reader)
         if kind in (Kind.CONTROL, Kind.REPORT):
             raise reader.malformed(f"it is a {kind.name.lower()} message, not a round")
-        from_setup, numbers = divmod(reader.read(1 + _NUMBER_BITS), 2**_NUMBER_BITS)
-        handle, agents = reader.read_varint(), reader.read_varint()
-        if not 1 <= agents <= MAX_AGENTS:
-            raise reader.malformed(f"it is for {agents} agents, and the limit is {MAX_AGENTS}")
-        if from_setup:
-            low_bits, version = divmod(numbers, SETUP_VERSIONS)
-            return cls(kind, handle, agents, low_bits, None, version)
-        low_bits, age = divmod(numbers, 2**_AGE_BITS)
-        return cls(kind, handle, agents, low_bits, age, None)
+        reader.read(8 * CHECK_BYTES)
+        handle, age = reader.read_varint(), detail & _SHORT_AGE or None
+        if detail == _GIVES_AGENTS and (age := reader.read_varint()) > OLDEST_CITABLE_ROUNDS:
+            raise reader.malformed(f"it cites a state over {OLDEST_CITABLE_ROUNDS} rounds old")
+        low_bits = reader.read(8 * _round_bytes(age))
+        agents = read_agents(reader) if detail & _GIVES_AGENTS or age is None else None
+        refuse_odd_parity(frame, "frame")
+        return cls(kind, Citation(handle, agents, low_bits, age), reader.position // 8)
 
-    @property
-    def size_bytes(self) -> int:
-        return header_bytes(self.handle, self.agents)
-
-    @property
-    def number_bits(self) -> tuple[int, int]:
-        """The widths of the round's low bits and of the field that names the cited state."""
-        state_bits = _VERSION_BITS if self.state_age is None else _AGE_BITS
-        return _NUMBER_BITS - state_bits, state_bits
-
-    def round_number(self, highest_known: int) -> int:
-        """The latest round with these low bits that the frame can be for. It may be below 1."""
-        span = 1 << self.number_bits[0]
-        latest = highest_known + (span // 2 if self.state_age is None else OLDEST_CITABLE_ROUNDS)
-        return latest - (latest - self.round_low_bits) % span
+    def possible_rounds(self, highest_known: int) -> Iterable[int]:
+        """The rounds with these low bits, latest first. The check tells which one it is."""
+        age = self.citation.state_age
+        span = 256 ** _round_bytes(age)
+        latest = highest_known + (span // 2 if age is None else age)
+        latest -= (latest - self.citation.round_low_bits) % span
+        return range(latest, max(age or 0, latest - KEPT_STATE_ROUNDS), -span)
 
     def state_number(self, round_number: int) -> int:
-        return FROM_SETUP if self.state_age is None else round_number - self.state_age
+        age = self.citation.state_age
+        return FROM_SETUP if age is None else round_number - age
+
+    def was_built_on(self, frame: bytes, context: int | None, setup_version: int) -> bool:
+        """`context` is None under a set-up of format 1."""
+        start = 1 + CHECK_BYTES
+        return context is not None and frame[1:start] == check_of(
+            frame[:1] + frame[start:], context
+        )
+
+    def spans(self) -> list[tuple[str, int, int | str | None]]:
+        """Each field's name, bits and value, for people to read."""
+        age = self.citation.state_age
+        return [
+            ("version", 2, VERSION),
+            ("kind", 3, self.kind.name.lower()),
+            ("cites", 3, "the set-up" if age is None else f"the state {age} back"),
+            ("check", 8 * CHECK_BYTES, None),
+            *((name, 8 * len(data), value) for name, data, value in self.citation.spans),
+        ]
+
+
+def read_agents(reader: BitReader) -> int:
+    if not 1 <= (agents := reader.read_varint()) <= MAX_AGENTS:
+        raise reader.malformed(f"it is for {agents} agents, and the limit is {MAX_AGENTS}")
+    return agents

@@ -1,6 +1,5 @@
 """Reward reports: what the controller sends back. One with no rewards says "fetched"."""
 
-import zlib
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -11,8 +10,12 @@ from bitbandit_protocol.arrays import Floats
 from bitbandit_protocol.codes.bits import BitReader, BitWriter, varint
 from bitbandit_protocol.codes.masks import read_mask, write_mask
 from bitbandit_protocol.errors import Invalid
-from bitbandit_protocol.link.control import Setup
-from bitbandit_protocol.link.frames import LONGEST_HEADER_BYTES, Kind, first_byte, read_kind
+from bitbandit_protocol.link import format_one
+from bitbandit_protocol.link.checks import check_of, digest
+from bitbandit_protocol.link.control import MERGE_PREFIX
+from bitbandit_protocol.link.format_one import is_format_one
+from bitbandit_protocol.link.frames import LONGEST_HEADER_BYTES, Kind, first_byte, read_first_byte
+from bitbandit_protocol.link.setup import Setup
 
 
 class _Form(IntEnum):
@@ -28,6 +31,8 @@ _FLOAT_TYPES: dict[_Form, np.dtype[Any]] = {
     _Form.FLOAT64: np.dtype(">f8"),
 }
 _PART = 0b100
+# Under a smaller cap, a report has room for only the last byte of its check.
+_ROOMY_CAP_BYTES = 10
 
 
 def _write_values(writer: BitWriter, rewards: Floats) -> _Form:
@@ -75,9 +80,12 @@ def unpack_rewards(data: bytes, agents: int) -> Floats:
     return _read_values(BitReader(data[1:]), agents, data[0])
 
 
-def _check_byte(token: int, agents: int, body: bytes) -> bytes:
+def _check(setup: Setup, agents: int, body: bytes) -> bytes:
     """Ties a report to one life of one bandit, should a wiped decision maker repeat a handle."""
-    return bytes([zlib.crc32(body, zlib.crc32(varint(token) + varint(agents))) & 0xFF])
+    if is_format_one(body):
+        return bytes([digest(setup.token, agents, data=body) & 0xFF])
+    check = check_of(body, digest(setup.token, agents))
+    return check[1:] if (setup.max_frame_bytes or _ROOMY_CAP_BYTES) < _ROOMY_CAP_BYTES else check
 
 
 def write_reports(setup: Setup, round_number: int, rewards: Floats) -> list[bytes]:
@@ -93,7 +101,7 @@ def write_reports(setup: Setup, round_number: int, rewards: Floats) -> list[byte
         form = _write_values(writer, rewards[start:stop])
         body = first_byte(Kind.REPORT, form if whole else form | _PART)
         body += varint(setup.handle) + varint(round_number) + writer.to_bytes()
-        return body + _check_byte(setup.token, agents, body)
+        return body + _check(setup, agents, body)
 
     report = part(0, agents)
     if cap is None or len(report) <= cap:
@@ -125,30 +133,38 @@ class Report:
 
     handle: int
     round: int
+    # Whether it came behind the merge prefix.
+    merges: bool
     data: bytes
-    _detail: int
     _header_bytes: int
 
     @classmethod
-    def read(cls, data: bytes) -> "Report":
+    def read(cls, message: bytes) -> "Report":
+        merges = message[:1] in (MERGE_PREFIX, format_one.MERGE_PREFIX)
+        data = message[merges:]
         reader = BitReader(data[:LONGEST_HEADER_BYTES], "report")
-        if (kind := read_kind(reader)) != Kind.REPORT:
-            raise reader.malformed(f"it is a {kind.name.lower()} frame")
-        detail, handle, round_number = reader.read(3), reader.read_varint(), reader.read_varint()
-        return cls(handle, round_number, data, detail, reader.position // 8)
+        kind = reader.read(8) >> 3 & 7 if is_format_one(data) else read_first_byte(reader)[0]
+        if kind != Kind.REPORT:
+            raise reader.malformed("it is a frame for a controller")
+        handle, round_number = reader.read_varint(), reader.read_varint()
+        return cls(handle, round_number, merges, data, reader.position // 8)
 
-    def rewards(self, token: int, agents: int) -> Floats:
-        reader = BitReader(self.data[self._header_bytes : -1], "report")
+    def rewards(self, setup: Setup, agents: int) -> Floats:
+        body, detail = self.data[: -len(_check(setup, agents, self.data[:1]))], self.data[0] & 7
+        reader = BitReader(body[self._header_bytes :], "report")
+        if (
+            self.data != body + _check(setup, agents, body)
+            or is_format_one(body) > setup.format_one
+        ):
+            raise reader.malformed("its check is wrong, so it is damaged or another bandit's")
         start, count = 0, agents
-        if self._detail & _PART:
+        if detail & _PART:
             start = reader.read((agents - 1).bit_length())
             count = reader.read_count(max(0, agents - start - 1)) + 1
             if start >= agents:
                 raise reader.malformed(f"it starts past the round's {agents} agents")
-        values = _read_values(reader, count, self._detail & ~_PART)
+        values = _read_values(reader, count, detail & ~_PART)
         reader.finish()
-        if self.data[-1:] != _check_byte(token, agents, self.data[:-1]):
-            raise reader.malformed("its check byte is wrong, so it is damaged or another bandit's")
         if count == agents:
             return values
         rewards = np.full(agents, np.nan)

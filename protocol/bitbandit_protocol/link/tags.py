@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from bitbandit_protocol.codes.bits import varint
 from bitbandit_protocol.errors import Unauthorized
-from bitbandit_protocol.link.control import Setup
+from bitbandit_protocol.link.setup import Setup
 
 TAG_BYTES = 8
 # Set-up and retire frames carry their own token, so their tag needs nothing more.

@@ -1,4 +1,4 @@
-"""The cluster payload: any change of codebook, then a cluster index for each agent."""
+"""The codebook payloads: any change of codebook, then a cluster index for each agent."""
 
 from dataclasses import replace
 
@@ -6,12 +6,12 @@ import numpy as np
 
 from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.codes.bits import BitReader, BitWriter
-from bitbandit_protocol.codes.masks import read_positions, write_positions
+from bitbandit_protocol.codes.masks import read_positions
 from bitbandit_protocol.codes.prefix_codes import huffman_lengths
 from bitbandit_protocol.codes.randomness import Purpose
 from bitbandit_protocol.errors import Invalid, Truncated
 from bitbandit_protocol.limits import MAX_CLUSTERS
-from bitbandit_protocol.link.control import Setup, StateKind
+from bitbandit_protocol.link.setup import Setup, StateKind
 from bitbandit_protocol.payloads.codebook import Centroid, Codebook
 from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound
 
@@ -36,13 +36,7 @@ def _first_agent(shared: SharedRound) -> int:
 def write_indices(
     writer: BitWriter, shared: SharedRound, codebook: Codebook, clusters: Integers
 ) -> None:
-    if codebook.sparse:
-        if writer.free_bits:
-            listed = (clusters != codebook.default).nonzero()[0]
-            symbols = clusters[listed]
-            write_positions(writer, listed, shared.agents)
-            writer.write_bits(codebook.code.encode(symbols - (symbols > codebook.default)))
-        return
+    assert not codebook.sparse, "only format 1 was written with sparse codebooks"
     first = _first_agent(shared)
     bits = codebook.code.encode(np.concatenate((clusters[first:], clusters[:first])))
     writer.write_bits(bits[: writer.free_bits])
@@ -69,16 +63,16 @@ def _read_indices(
 
 
 def cited_codebook(shared: SharedRound) -> Codebook:
-    if not isinstance(shared.state, Codebook):
+    if not isinstance(shared.state.model, Codebook):
         raise Invalid("the frame holds cluster indices, and this bandit has no codebook")
-    return shared.state
+    return shared.state.model
 
 
 def _play(
     shared: SharedRound, codebook: Codebook, clusters: Integers, bits: int, pad_bits: int
 ) -> Decoded:
     actions = codebook.sample(clusters, shared.key(Purpose.SAMPLE))
-    return Decoded(actions, codebook, clusters, bits, pad_bits)
+    return Decoded(actions, codebook, clusters, codebook, bits, pad_bits)
 
 
 def read_cluster(shared: SharedRound, payload: bytes, changes: bool = False) -> Decoded:

@@ -78,7 +78,7 @@ class Centroid:
 
 @dataclass(frozen=True)
 class Codebook:
-    """The state of the cluster family of schemes.
+    """Clusters that the encoder designs and sends, as the paper's schemes do.
 
     An agent with no index plays the `default` cluster. In a `sparse` codebook that cluster has no
     codeword, and the payload lists the agents who do not play it. `pending` is the start of a
@@ -130,6 +130,14 @@ class Codebook:
             clusters = [index for index, each in enumerate(self.centroids) for _ in each.actions]
             matrix[clusters, actions] = (tables - np.concatenate(([0], tables[:-1]))) / SCALE
         return matrix
+
+    @property
+    def cluster_count(self) -> int:
+        return len(self.centroids)
+
+    def chances(self, clusters: Integers) -> Floats:
+        """For each of `clusters`, the chance of each action."""
+        return self.probabilities[clusters].astype(float)
 
     @cached_property
     def _only_actions(self) -> Integers:

@@ -3,22 +3,26 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from bitbandit_protocol.codes.bits import BitReader
 from bitbandit_protocol.errors import Invalid
-from bitbandit_protocol.link.control import Setup, StateKind
+from bitbandit_protocol.limits import MAX_AGENTS
 from bitbandit_protocol.link.frames import Kind
-from bitbandit_protocol.payloads import cluster, exact, raw, trellis
+from bitbandit_protocol.link.setup import Setup, StateKind
+from bitbandit_protocol.payloads import cluster, format_one, indices, raw, trellis
 from bitbandit_protocol.payloads.codebook import Codebook
 from bitbandit_protocol.payloads.marginal import Marginal
-from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound, State
+from bitbandit_protocol.payloads.shared_round import Decoded, Model, SharedRound, State
+from bitbandit_protocol.payloads.shares import Shares
 from bitbandit_protocol.payloads.uniform_play import with_uniform_play
 
 DECODERS: dict[Kind, Callable[[SharedRound, bytes], Decoded]] = {
     Kind.RAW: raw.read_raw,
-    Kind.PRESET: raw.read_preset,
     Kind.CLUSTER: cluster.read_cluster,
     Kind.CHANGE: cluster.read_change,
     Kind.TRELLIS: trellis.read_trellis,
-    Kind.EXACT: exact.read_exact,
+    Kind.INDICES: indices.read_indices,
+    Kind.EXACT: format_one.read_exact,
+    Kind.PRESET: format_one.read_preset,
 }
 
 
@@ -36,12 +40,18 @@ def decode(shared: SharedRound, kind: Kind, payload: bytes) -> Decoded:
 
 def first_state(setup: Setup) -> State:
     """The state that a frame cites when it cites the set-up."""
+    agents = None if setup.format_one else 0
     if setup.state_kind == StateKind.ACTION_SHARES:
-        return Marginal.uniform(len(setup.actions))
-    return cluster.first_codebook(setup)
+        return State(
+            (Marginal.uniform if setup.format_one else Shares.first)(len(setup.actions)), agents
+        )
+    return State(cluster.first_codebook(setup), agents)
 
 
 def unpack_state(setup: Setup, data: bytes) -> State:
+    reader = BitReader(data, "state")
+    agents = None if setup.format_one else reader.read_number("round's size", 0, MAX_AGENTS)
+    kind: type[Model] = Codebook
     if setup.state_kind == StateKind.ACTION_SHARES:
-        return Marginal.unpack(data, len(setup.actions))
-    return Codebook.unpack(data, len(setup.actions))
+        kind = Marginal if setup.format_one else Shares
+    return State(kind.unpack(reader.read_rest(), len(setup.actions)), agents)

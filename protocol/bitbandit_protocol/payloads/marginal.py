@@ -1,4 +1,4 @@
-"""The trellis's state: a marginal over actions that follows what was played, at no cost in bits."""
+"""A marginal over actions that follows what was played, at no cost in bits."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,14 +7,30 @@ from typing import Self
 import numpy as np
 
 from bitbandit_protocol.arrays import Integers
-from bitbandit_protocol.codes.randomness import SCALE, cumulative_table
+from bitbandit_protocol.codes.compilable import compilable
+from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.errors import Invalid
 
-_WEIGHT_SCALE = 1 << 24
+WEIGHT_SCALE = 1 << 24
 # A round of this many agents moves the marginal half-way to its own action frequencies.
 HALF_WAY_AGENTS = 300
 # One part in this many of the table is spread evenly, so that every action stays reachable.
 EVEN_PART = 128
+
+
+@compilable
+def floored_bounds(weights: Integers) -> Integers:
+    """Where each one's part of SCALE starts, and where the last one stops."""
+    count, totals = len(weights), weights.cumsum()
+    least, bounds = max(1, SCALE // (EVEN_PART * count)), np.zeros(count + 1, np.int64)
+    bounds[1:] = totals * SCALE // totals[-1] * (SCALE - least * count) // SCALE
+    return bounds + np.arange(count + 1) * least
+
+
+@compilable
+def _blended(weights: Integers, played: Integers) -> Integers:
+    blend: Integers = weights * HALF_WAY_AGENTS + played * WEIGHT_SCALE
+    return blend // int(HALF_WAY_AGENTS + played.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,26 +39,23 @@ class Marginal:
 
     @classmethod
     def uniform(cls, action_count: int) -> Self:
-        return cls(np.full(action_count, _WEIGHT_SCALE // action_count, np.int64))
+        return cls(np.full(action_count, WEIGHT_SCALE // action_count, np.int64))
 
     @cached_property
+    def bounds(self) -> Integers:
+        return floored_bounds(self.weights)
+
+    @property
     def table(self) -> Integers:
-        count = len(self.weights)
-        least = max(1, SCALE // (EVEN_PART * count))
-        shares = cumulative_table(self.weights) * (SCALE - least * count) // SCALE
-        return shares + np.arange(least, least * count + 1, least)
+        return self.bounds[1:]
 
-    @cached_property
+    @property
     def frequencies(self) -> Integers:
         """Each action's part of SCALE. None is zero."""
-        frequencies = self.table.copy()
-        frequencies[1:] -= self.table[:-1]
-        return frequencies
+        return self.bounds[1:] - self.bounds[:-1]
 
     def after(self, actions: Integers) -> Self:
-        played = np.bincount(actions, minlength=len(self.weights))
-        blend = self.weights * HALF_WAY_AGENTS + played * _WEIGHT_SCALE
-        return type(self)(blend // (HALF_WAY_AGENTS + len(actions)))
+        return type(self)(_blended(self.weights, np.bincount(actions, minlength=len(self.weights))))
 
     @property
     def packed(self) -> bytes:

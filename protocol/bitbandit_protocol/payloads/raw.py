@@ -7,8 +7,6 @@ from bitbandit_protocol.codes.bits import BitReader, BitWriter
 from bitbandit_protocol.codes.budget import index_bits, whole_bytes
 from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound
 
-PRESET_PAYLOAD = b"\0"
-
 
 def raw_bytes(agents: int, action_count: int) -> int:
     return whole_bytes(agents * index_bits(action_count))
@@ -21,20 +19,13 @@ def write_raw(shared: SharedRound, actions: Integers) -> bytes:
 
 
 def read_raw(shared: SharedRound, payload: bytes) -> Decoded:
+    """An empty one is the last resort at any budget: every agent plays the fallback action."""
+    if not payload:
+        return Decoded(np.full(shared.agents, shared.setup.fallback or 0), shared.state.model)
     reader = BitReader(payload)
     actions = reader.read_array(shared.agents, index_bits(shared.action_count))
     pad_bits = reader.left_bits
     reader.finish()
     if (highest := actions.max()) >= shared.action_count:
         raise reader.malformed(f"it names action {highest} of {shared.action_count}")
-    return Decoded(actions, shared.state.after(actions), pad_bits=pad_bits)
-
-
-def read_preset(shared: SharedRound, payload: bytes) -> Decoded:
-    """The last resort at any budget: every agent plays the fallback action."""
-    reader = BitReader(payload)
-    if reader.read(8):
-        raise reader.malformed("a preset payload is one zero byte")
-    reader.finish()
-    actions = np.full(shared.agents, shared.setup.fallback or 0)
-    return Decoded(actions, shared.state.after(actions))
+    return Decoded(actions, shared.state.model.after(actions), pad_bits=pad_bits)

@@ -1,43 +1,76 @@
 """What a payload is read against, and what comes out of it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from bitbandit_protocol.arrays import Integers
+from bitbandit_protocol.codes.bits import varint
 from bitbandit_protocol.codes.randomness import Purpose, round_key
-from bitbandit_protocol.link.control import Setup
+from bitbandit_protocol.link.checks import digest
+from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.codebook import Codebook
 from bitbandit_protocol.payloads.marginal import Marginal
+from bitbandit_protocol.payloads.shares import Shares
 
-State = Codebook | Marginal
+# A bare marginal is only in format 1.
+Model = Codebook | Shares | Marginal
+
+
+@dataclass(frozen=True)
+class State:
+    """What a round leaves for a later frame to cite."""
+
+    model: Model
+    # That round's size, which a frame of the same size leaves out. None in format 1.
+    agents: int | None
+
+    @cached_property
+    def packed(self) -> bytes:
+        return (b"" if self.agents is None else varint(self.agents)) + self.model.packed
 
 
 @dataclass(frozen=True)
 class SharedRound:
-    """One round's place on the link: all that both ends know of it before the payload."""
+    """All that both ends know of a round before its payload."""
 
     setup: Setup
     round: int
     agents: int
     state: State
+    header_bytes: int
 
     @property
     def action_count(self) -> int:
         return len(self.setup.actions)
 
-    @property
+    @cached_property
     def allowance_bytes(self) -> int:
-        return self.setup.allowance_bytes(self.agents)
+        return self.setup.allowance_bytes(self.agents, self.header_bytes)
+
+    @cached_property
+    def context(self) -> int | None:
+        """What the frame's check is tied to. Format 1 has no check."""
+        if self.setup.format_one:
+            return None
+        return digest(self.setup.digest, self.round, self.agents, data=self.state.packed)
 
     def key(self, purpose: Purpose) -> int:
         return round_key(self.setup.seed, self.round, purpose)
 
+    def state_after(self, decoded: "Decoded") -> State:
+        return State(decoded.model, None if self.setup.format_one else self.agents)
+
 
 @dataclass(frozen=True)
 class Decoded:
-    """Actions are positions in the set-up's list. `state` is the one that this round makes."""
+    """Actions are positions in the set-up's list. `model` is the one that this round makes.
+
+    `clusters` are numbered in `sampled_from`, which gives each one's chances of the actions.
+    """
 
     actions: Integers
-    state: State
+    model: Model
     clusters: Integers | None = None
+    sampled_from: Codebook | Shares | None = None
     codebook_bits: int = 0
     pad_bits: int = 0

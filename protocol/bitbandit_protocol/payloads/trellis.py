@@ -13,9 +13,10 @@ from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.codes.budget import index_bits
 from bitbandit_protocol.codes.randomness import SCALE_BITS, Purpose, draws, strides
 from bitbandit_protocol.errors import Invalid, Truncated
-from bitbandit_protocol.link.control import LONGEST_WINDOW_BITS
+from bitbandit_protocol.link.setup import LONGEST_WINDOW_BITS
 from bitbandit_protocol.payloads.marginal import Marginal
 from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound
+from bitbandit_protocol.payloads.shares import Shares
 
 _LONGEST_OFFSET_BITS = 12
 _TABLE_PAYS_FROM_DRAWS = 1000
@@ -81,9 +82,10 @@ def trellis_of(shared: SharedRound) -> Trellis:
 
 
 def cited_marginal(shared: SharedRound) -> Marginal:
-    if not isinstance(shared.state, Marginal):
+    model = shared.state.model
+    if not isinstance(marginal := model.marginal if isinstance(model, Shares) else model, Marginal):
         raise Invalid("the frame is for the trellis scheme, and this bandit does not use it")
-    return shared.state
+    return marginal
 
 
 def read_trellis(shared: SharedRound, payload: bytes) -> Decoded:
@@ -100,4 +102,4 @@ def read_trellis(shared: SharedRound, payload: bytes) -> Decoded:
     windows = words.take(last >> 3) >> (7 - (last & 7)) & ((1 << trellis.window_bits) - 1)
     nodes = trellis.offsets + (windows >> own_bits)
     actions = trellis.labels(trellis.points(nodes), windows & ((1 << own_bits) - 1), own_bits)
-    return Decoded(actions, trellis.marginal.after(actions))
+    return Decoded(actions, shared.state.model.after(actions))

@@ -7,7 +7,7 @@ import numpy as np
 
 from bitbandit_protocol.arrays import Flags, Integers
 from bitbandit_protocol.codes.randomness import SCALE, Purpose, draws, round_key
-from bitbandit_protocol.link.control import Setup
+from bitbandit_protocol.link.setup import Setup
 
 _CHOICE_BITS = 31
 

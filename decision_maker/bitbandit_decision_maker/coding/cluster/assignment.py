@@ -1,85 +1,158 @@
 """Giving each agent a cluster within a number of bits.
 
-Every agent takes the cluster with the best value less `price` times the bits of its index, and the
-price is the lowest at which the round fits.
+Every agent takes the cluster with the best score less a price times the length of its index. The
+price is the lowest at which the round fits, so bits go to the agents who gain most from them.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from bitbandit_decision_maker.coding.paper.lloyd import nearest
 from bitbandit_decision_maker.kernels import kernel
+from bitbandit_decision_maker.scores import BARRED
 from bitbandit_protocol.arrays import Floats, Integers
 
-NOT_SPARSE = -1
-# Prices run from this share of a typical gain, so that bits that earn nothing are not spent ...
-LOWEST_PRICE = 1e-4
-# ... to this multiple, at which only the shortest indices are worth having.
-_HIGHEST_PRICE = 100.0
-# A settled policy gives many agents nearly the same gain, and only a fine price splits them.
-_BISECTIONS = 22
-_FULL_ENOUGH = 0.995
+# Prices are tried on a ladder. They are shares of what an agent gains by its best action, and bits
+# that earn less than the first are not spent.
+_PRICES = np.array([1e-4, 0.004, 0.016, *(0.04 * 1.5 ** np.arange(11)), 1e3])
+_REFINEMENTS = 5
+
+# All that agents choose by: the draws by group and action, the context of each group, and for each
+# context the even cluster's score and the caps of `exploration.py`.
+Choices = tuple[Floats, Integers, Floats, Floats]
+
+
+class Plan(NamedTuple):
+    """If the prices differ, all agents get an index, at a price between the two.
+
+    If they are equal, the bits run out at that price, and the agents who are left get none.
+    """
+
+    mean_score: float
+    low_price: float
+    high_price: float
 
 
 @kernel
-def _listing_bits(listed: float, agents: int) -> float:
-    """About what `protocol.masks.write_positions` takes for so many of the agents."""
-    if listed <= 0:
-        return 1.0
-    width = max(0.0, np.floor(np.log2(max(1.0, (agents - listed) / max(1.0, listed)))))
-    quotients = (agents - listed) * listed / (listed + 1) / 2**width - listed * (1 - 0.5**width) / 2
-    return float(2 * np.log2(listed + 1) + listed * (width + 1) + max(0.0, quotients))
+def sampled(choices: Choices, groups: Integers) -> tuple[Floats, Floats, Floats, float]:
+    """Some agents' scores and caps by cluster, each cluster's mean, and the gain from the best."""
+    draws, context_of_group, evens, caps = choices
+    count, width = len(groups), draws.shape[1]
+    scores = np.empty((width + 1, count), np.float32)
+    own_caps = np.full((width + 1, count), 99, np.float32)
+    means, gain = np.zeros(width + 1), 0.0
+    for agent, group in enumerate(groups):
+        context, top, total, allowed = context_of_group[group], -1e30, 0.0, 0
+        scores[width, agent] = evens[context]
+        means[width] += evens[context] / count
+        for action in range(width):
+            score = scores[action, agent] = draws[group, action]
+            own_caps[action, agent] = caps[context, action]
+            means[action] += score / count
+            if score > BARRED / 2:
+                top, total, allowed = max(top, score), total + score, allowed + 1
+        gain += (top - total / allowed) / count
+    return scores, own_caps, means, max(gain, 1e-12)
+
+
+@kernel
+def _try_price(scores: Floats, caps: Floats, lengths: Floats, price: float) -> tuple[float, float]:
+    """A sample's mean score and mean bits."""
+    count, unit_price = scores.shape[1], np.float32(price)
+    best = np.full(count, -1e30, np.float32)
+    earned, spent = np.zeros_like(best), np.zeros_like(best)
+    for cluster in range(len(lengths)):
+        length = lengths[cluster]
+        for agent in range(count):
+            # Read before the comparison, so that the loop has no branch and is vectorised.
+            own, top, old_score, old_bits = (
+                scores[cluster, agent],
+                best[agent],
+                earned[agent],
+                spent[agent],
+            )
+            net = own - unit_price * min(length, caps[cluster, agent])
+            better = np.float32(net > top)
+            earned[agent] = better * own + (np.float32(1) - better) * old_score
+            spent[agent] = old_bits + better * (length - old_bits)
+            best[agent] = max(net, top)
+    score = bits = 0.0
+    for agent in range(count):
+        score, bits = score + earned[agent], bits + spent[agent]
+    return score / count, bits / count
+
+
+@kernel
+def best_plan(
+    scores: Floats, caps: Floats, lengths: Floats, rate: float, rest_score: float, gain: float
+) -> tuple[float, float, float]:
+    """The `Plan` for a sample with `rate` bits each. An agent with no index gets `rest_score`."""
+    best_score, best_price = rest_score - 1e-9 * gain, _PRICES[-1] * gain
+    last_price = last_score = last_bits = 0.0
+    for price in _PRICES * gain:
+        score, bits = _try_price(scores, caps, lengths, price)
+        if bits <= rate:
+            if last_price:
+                score += (last_score - score) * (rate - bits) / (last_bits - bits)
+            if score >= best_score:
+                return score, last_price, price
+        elif (score - rest_score) * rate / bits > best_score - rest_score:
+            best_score, best_price = rest_score + (score - rest_score) * rate / bits, price
+        if bits <= rate or score <= best_score:
+            break
+        last_price, last_score, last_bits = price, score, bits
+    return best_score, best_price, best_price
+
+
+@kernel
+def _assign(
+    choices: Choices, groups: Integers, lengths: Floats, price: float, out: Integers
+) -> float:
+    """Fill in each agent's cluster at this price. Returns the bits of them all."""
+    draws, context_of_group, evens, caps = choices
+    bits, even, unit_price = 0.0, draws.shape[1], np.float32(price)
+    for agent, group in enumerate(groups):
+        row, context = draws[group], context_of_group[group]
+        most, top, place = caps[context], evens[context] - unit_price * lengths[even], even
+        for action in range(even):
+            net = row[action] - unit_price * min(lengths[action], most[action])
+            place, top = action if net > top else place, max(top, net)
+        out[agent] = place
+        bits += lengths[place].item()
+    return bits
 
 
 @kernel
 def assign(
-    values: Floats,
-    shares: Floats,
-    lengths: Floats,
-    unlisted: int,
-    agents: int,
-    bits: float,
-    typical_gain: float,
-) -> tuple[Integers, float, float, float]:
-    """Returns each group's cluster, the mean value, the round's bits and the price.
-
-    `values` is cluster by group, and `shares` are the groups' parts of the round. `unlisted` is a
-    sparse codebook's default cluster. The bits may be over `bits` if even the shortest indices are.
-    """
-    costs = np.empty(len(lengths), np.float32)
-    listing = max(1.0, np.log2(6 * agents / max(bits, 1.0))) if unlisted != NOT_SPARSE else 0.0
-    for cluster in range(len(costs)):
-        costs[cluster] = 0 if cluster == unlisted else lengths[cluster] + listing
-    labels = np.empty(len(shares), np.int32)
-    best = np.empty(len(shares), np.float32)
-    surcharges = np.empty(len(costs), np.float32)
-    low, high = LOWEST_PRICE * typical_gain, _HIGHEST_PRICE * typical_gain
-    price, used, shortest = low, 0.0, 1e9
-    for cost in costs:
-        shortest = min(shortest, float(cost))
-    # If even the shortest indices overflow, the caller will cut some off, and no price helps.
-    hopeless = shortest * agents > bits * (1 + 1e-6)
-    price = high if hopeless else low
-    for step in range(_BISECTIONS + 2):
-        for cluster in range(len(costs)):
-            surcharges[cluster] = price * costs[cluster]
-        nearest(values, surcharges, labels, best)
-        index_bits, listed = 0.0, 0.0
-        for group in range(len(shares)):
-            index_bits += shares[group] * lengths[labels[group]]
-            listed += shares[group] if labels[group] != unlisted else 0.0
-        used = index_bits * agents
-        if unlisted != NOT_SPARSE:
-            used += _listing_bits(listed * agents, agents)
-        fits = used <= bits * (1 + 1e-6)
-        if (
-            (fits and (step == 0 or used >= _FULL_ENOUGH * bits - 0.5))
-            or step > _BISECTIONS
-            or hopeless
-        ):
-            break
-        low, high = (low, price) if fits else (price, high)
-        price = high if step == _BISECTIONS else np.sqrt(low * high)
-    value = 0.0
-    for group in range(len(shares)):
-        value += np.float64(shares[group]) * values[labels[group], group]
-    return labels, value, used, price
+    choices: Choices, groups: Integers, lengths: Floats, bits: float, low: float, high: float
+) -> Integers:
+    """Each agent's cluster, at the lowest price near a plan's at which they fit in `bits`."""
+    thrifty, lavish = np.empty(len(groups), np.int32), np.empty(len(groups), np.int32)
+    used = _assign(choices, groups, lengths, high, thrifty)
+    if low == high or (low == 0 and used <= bits):
+        return thrifty
+    # The plan came from a sample, so the round may need the next rung up or down.
+    if used > bits:
+        low, high, lavish, thrifty = high, high * (1.5 if low else 40.0), thrifty, lavish
+        used = _assign(choices, groups, lengths, high, thrifty)
+    else:
+        more = _assign(choices, groups, lengths, low, lavish)
+        if more <= bits:
+            low, high, lavish, thrifty, used = low / 2, low, thrifty, lavish, more
+            _assign(choices, groups, lengths, low, lavish)
+    # Only agents who choose differently at the two prices are looked at again.
+    torn = (thrifty != lavish).nonzero()[0]
+    for _ in range(_REFINEMENTS):
+        price, middle = np.sqrt(low * high), np.empty(len(torn), np.int32)
+        more = _assign(choices, groups[torn], lengths, price, middle) - lengths[thrifty[torn]].sum()
+        if used + more <= bits:
+            thrifty[torn], used, high = middle, used + more, price
+        else:
+            lavish[torn], low = middle, price
+        torn = torn[thrifty[torn] != lavish[torn]]
+    # Agents with equal scores switch at the same price, so the last bits go to some of them.
+    for agent in torn:
+        more = lengths[lavish[agent]] - lengths[thrifty[agent]]
+        if used + more <= bits:
+            thrifty[agent], used = lavish[agent], used + more
+    return thrifty

@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from bitbandit_decision_maker.coding.codebook_changes import packed_change, send, unfinished_change
+from bitbandit_decision_maker.coding.codebook_changes import send_clusters
+from bitbandit_decision_maker.coding.paper.divergence import mean_kl_nats
 from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput, Scheme
-from bitbandit_protocol.link.control import StateKind
+from bitbandit_protocol.link.setup import StateKind
 from bitbandit_protocol.payloads.cluster import cited_codebook
 from bitbandit_protocol.payloads.codebook import Centroid, Codebook
-
-# The marginal is sent again once this share of agents would play another action under it.
-_RESEND_AT_DISTANCE = 0.01
 
 
 class MarginalScheme(Scheme):
@@ -20,12 +18,12 @@ class MarginalScheme(Scheme):
     usual_learner = "thompson"
 
     def encode(self, given: EncoderInput) -> Encoded:
-        current, change = cited_codebook(given.shared), unfinished_change(given)
-        if not current.pending:
-            policy = given.policy()
-            marginal = policy.frequencies @ policy.probabilities
-            centroid = Centroid.quantised(marginal, given.settings.codebook_bits)
-            new = Codebook(current.action_count, (centroid,), (0,))
-            if np.abs(new.probabilities - current.probabilities).sum() / 2 > _RESEND_AT_DISTANCE:
-                change = packed_change(current, new)
-        return send(given.shared, change, lambda writer, codebook: None)
+        current, policy = cited_codebook(given.shared), given.policy()
+        marginal = policy.frequencies @ policy.probabilities
+        centroid = Centroid.quantised(marginal, given.settings.codebook_bits)
+        wanted = Codebook(current.action_count, (centroid,), (0,))
+        drift = mean_kl_nats(current.probabilities, wanted.probabilities, np.ones(1))
+        # As in Algorithm 2, a policy is sent at the start, and then when it has moved far enough.
+        if current.centroids[0].weights and drift <= given.settings.codebook_threshold:
+            wanted = current
+        return send_clusters(given, wanted, lambda _: np.zeros(given.shared.agents, np.int32))

@@ -16,8 +16,8 @@ from bitbandit_protocol.codes.bits import BitWriter
 from bitbandit_protocol.codes.randomness import Purpose
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_CLUSTERS
-from bitbandit_protocol.link.control import Setup
 from bitbandit_protocol.link.frames import Kind
+from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.cluster import cited_codebook, write_indices
 from bitbandit_protocol.rest.settings import Settings
 

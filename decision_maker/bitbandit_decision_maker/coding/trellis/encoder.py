@@ -9,17 +9,21 @@ from bitbandit_decision_maker.coding.trellis.viterbi import best_path
 from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.codes.bits import BitWriter
 from bitbandit_protocol.codes.randomness import SCALE
-from bitbandit_protocol.link.control import Setup, StateKind
 from bitbandit_protocol.link.frames import Kind
-from bitbandit_protocol.payloads.exact import write_exact
+from bitbandit_protocol.link.setup import Setup, StateKind
+from bitbandit_protocol.payloads.indices import (
+    Mode,
+    Table,
+    agent_order,
+    cited_shares,
+    write_indices,
+)
 from bitbandit_protocol.payloads.raw import raw_bytes, write_raw
 from bitbandit_protocol.payloads.shared_round import SharedRound
-from bitbandit_protocol.payloads.trellis import Trellis, cited_marginal, trellis_of
+from bitbandit_protocol.payloads.trellis import Trellis, trellis_of
 from bitbandit_protocol.payloads.uniform_play import plays_uniformly
 from bitbandit_protocol.rest.settings import Settings
 
-# An exact payload is tried when its ideal length is within this factor of the allowance.
-_WORTH_TRYING = 1.1
 # With no `effort`: 10 bits for rounds of up to 1,024 agents, 9 up to 2,048, and 8 above.
 _DEFAULT_WINDOW_BITS = (20, 8, 10)
 
@@ -34,7 +38,7 @@ class TrellisScheme(Scheme):
         return replace(setup, window_bits=window_bits)
 
     def encode(self, given: EncoderInput) -> Encoded:
-        shared, scores = given.shared, given.scores(0)
+        shared, scores = given.shared, given.scores()
         if exact := _exact(shared, scores.best_actions(shared.agents)):
             return exact
         groups = scores.group_of_agent
@@ -55,13 +59,12 @@ class TrellisScheme(Scheme):
 def _exact(shared: SharedRound, wanted: Integers) -> Encoded | None:
     """The shorter of the entropy-coded and the fixed-width form, if either fits."""
     room = min(shared.allowance_bytes, raw_size := raw_bytes(shared.agents, shared.action_count))
-    shares = cited_marginal(shared).frequencies / SCALE
-    ideal_bits = -np.log2(shares) @ np.bincount(wanted, minlength=shared.action_count)
-    if (
-        ideal_bits <= _WORTH_TRYING * 8 * room
-        and len(payload := write_exact(shared, wanted)) <= room
-    ):
-        return Encoded(Kind.EXACT, payload)
+    shares = cited_shares(shared).named.frequencies[:-1] / SCALE
+    if -np.log2(shares) @ np.bincount(wanted, minlength=shared.action_count) <= 8 * room:
+        mode = Mode(Table.TRACKED)
+        payload, written = write_indices(shared, mode, wanted.take(agent_order(shared)))
+        if written == shared.agents and len(payload) <= room:
+            return Encoded(Kind.INDICES, payload)
     return Encoded(Kind.RAW, write_raw(shared, wanted)) if raw_size == room else None
 
 

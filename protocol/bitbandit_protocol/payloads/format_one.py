@@ -1,7 +1,7 @@
-"""The exact payload: every agent's action, entropy-coded under the trellis's marginal.
+"""Reading the two payloads that only wire format 1 has: exact, and preset.
 
-A Huffman code spends at least a bit on each agent, and wastes more by making room for rare actions.
-So the agents with rare actions are listed first, and each kind has a Huffman code of its own.
+An exact payload is every agent's action. The agents with rare actions are listed first, and the
+common and the rare actions each have a Huffman code of their frequencies in the marginal.
 """
 
 from typing import NamedTuple
@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bitbandit_protocol.arrays import Integers
-from bitbandit_protocol.codes.bits import BitReader, BitWriter
-from bitbandit_protocol.codes.masks import read_positions, write_positions
+from bitbandit_protocol.codes.bits import BitReader
+from bitbandit_protocol.codes.masks import read_positions
 from bitbandit_protocol.codes.prefix_codes import PrefixCode, huffman_lengths, prefix_code
 from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound
@@ -36,24 +36,6 @@ def _alphabets(shared: SharedRound) -> list[_Alphabet]:
     return [_Alphabet(g, prefix_code(huffman_lengths(frequencies[g].tolist()))) for g in groups]
 
 
-def write_exact(shared: SharedRound, actions: Integers) -> bytes:
-    """May be longer than the allowance: the caller compares, and sends a path if it is."""
-    writer, alphabets = BitWriter(), _alphabets(shared)
-    symbols, is_rare = (
-        np.empty(shared.action_count, np.int32),
-        np.ones(shared.action_count, np.bool_),
-    )
-    for alphabet in alphabets:
-        symbols[alphabet.actions] = np.arange(len(alphabet.actions))
-    is_rare[alphabets[0].actions] = False
-    listed = is_rare.take(actions)
-    if len(alphabets) > 1:
-        write_positions(writer, listed.nonzero()[0], shared.agents)
-    for alphabet, agents in zip(alphabets, (~listed, listed), strict=False):
-        writer.write_bits(alphabet.code.encode(symbols.take(actions[agents])))
-    return writer.to_bytes()
-
-
 def read_exact(shared: SharedRound, payload: bytes) -> Decoded:
     reader, alphabets = BitReader(payload), _alphabets(shared)
     listed, actions = np.zeros(shared.agents, np.bool_), np.empty(shared.agents, np.int64)
@@ -64,4 +46,12 @@ def read_exact(shared: SharedRound, payload: bytes) -> Decoded:
         actions[agents] = alphabet.actions.take(symbols)
     pad_bits = reader.left_bits
     reader.finish()
-    return Decoded(actions, shared.state.after(actions), pad_bits=pad_bits)
+    return Decoded(actions, shared.state.model.after(actions), pad_bits=pad_bits)
+
+
+def read_preset(shared: SharedRound, payload: bytes) -> Decoded:
+    """Every agent plays the fallback action."""
+    if payload != b"\0":
+        raise BitReader(payload).malformed("a preset payload is one zero byte")
+    actions = np.full(shared.agents, shared.setup.fallback or 0)
+    return Decoded(actions, shared.state.model.after(actions))

@@ -1,0 +1,145 @@
+"""What the default learner makes of features: a regression on the common terms, and crosses."""
+
+from collections import Counter
+
+import numpy as np
+
+from bitbandit_decision_maker.learning import crosses
+from bitbandit_decision_maker.learning.change import WATCH_COLUMNS, is_alarmed
+from bitbandit_decision_maker.learning.crosses import Crosses
+from bitbandit_decision_maker.learning.evidence import Evidence
+from bitbandit_decision_maker.learning.fading import Fading
+from bitbandit_decision_maker.learning.learner import Snapshot
+from bitbandit_decision_maker.learning.regression import Regression, most_columns
+from bitbandit_decision_maker.request.features import Features, Term, mixed
+from bitbandit_protocol.arrays import Floats, Integers
+
+# A category gets a column of the regression once it has come twice, and in this share of rewards.
+# The rest are left to the crosses, which cost the same however many there are.
+_COMMON_SHARE = 0.01
+_MOST_CATEGORY_COLUMNS = 96
+_MOST_CANDIDATES = 1024
+# An action's residuals are watched for these shifts, in deviations. Smaller ones are also what a
+# regression shows when it fits only roughly.
+_SHIFTS = (0.6, 1.0)
+# When one action's rewards change, the others' may have too. They keep this much evidence.
+_KEPT_BY_OTHERS = 0.25
+
+
+class FeatureModel:
+    """Means and variances are in standard units: see `regression.scale`."""
+
+    def __init__(self, fading: Fading, action_count: int) -> None:
+        self.regression, self._fading = Regression(fading), fading
+        self.regression.resize(action_count)
+        self._crosses = Crosses(action_count)
+        self._candidates: Counter[Term] = Counter()
+        self._watches = np.zeros((action_count, WATCH_COLUMNS))
+        self._crosses_faded_to = 0
+
+    def widen(self, action_count: int) -> None:
+        if extra := action_count - len(self._watches):
+            self.regression.resize(action_count)
+            self._crosses = self._crosses.widened(action_count)
+            self._watches = np.pad(self._watches, ((0, extra), (0, 0)))
+
+    def _keys(self, features: Features, rows: Floats) -> Integers:
+        """A quantity's fine value is its half-deviation, and its coarse one its sign."""
+        keys = np.empty((*features.places.shape, 3), np.int64)
+        keys[..., crosses.FEATURE] = features.feature_hashes
+        keys[..., crosses.FINE] = keys[..., crosses.COARSE] = terms = features.term_hashes
+        if features.quantity_names:
+            columns = self.regression.design.term_columns(features)
+            values = np.take_along_axis(rows, columns, 1) * features.holds_quantity
+            keys[..., crosses.FINE] = mixed(
+                terms + np.floor(2 * values.clip(-3, 3)).astype(np.int64)
+            )
+            keys[..., crosses.COARSE] = mixed(terms - (values > 0))
+        return keys
+
+    def posteriors(self, features: Features, live: Integers) -> tuple[Floats, Floats]:
+        rows = self.regression.rows(features)
+        means, variances = self.regression.posteriors(rows, live)
+        self._crosses.add_effects(self._keys(features, rows), live, means, variances)
+        return means, variances
+
+    def _admit_terms(self, evidence: Evidence) -> None:
+        features, design = evidence.table.features, self.regression.design
+        new = [place for place, term in enumerate(features.terms) if term not in design.columns]
+        if not new or (room := most_columns(len(self._watches)) - design.width) <= 0:
+            return
+        visits = evidence.visits.repeat(features.places.shape[1])
+        seen = np.bincount(features.places.ravel() + 1, visits, len(features.terms) + 1)[1:]
+        least = max(2, _COMMON_SHARE * (self.regression.scale.count + evidence.counts.sum()))
+        quantities, categories = [], []
+        for place in (place for place in new if seen[place]):
+            if (term := features.terms[place])[1] is None:
+                quantities.append(place)
+            else:
+                self._candidates[term] += seen[place]
+                categories += [place] * bool(self._candidates[term] >= least)
+        category_room = _MOST_CATEGORY_COLUMNS - (len(design.columns) - len(design.origins))
+        design.extend(features, (quantities + categories[:category_room])[:room])
+        if len(self._candidates) > _MOST_CANDIDATES:
+            self._candidates = Counter(dict(self._candidates.most_common(_MOST_CANDIDATES // 2)))
+
+    def learn(self, evidence: Evidence) -> tuple[Floats, Floats | None]:
+        """Returns the model's mean for each entry.
+
+        If the evidence shows a change, it also returns the share of its old evidence that each
+        action has kept.
+        """
+        self._admit_terms(evidence)
+        regression, features, counts = self.regression, evidence.table.features, evidence.counts
+        regression.learn(evidence)
+        # Rescaling every slot is slow, so the crosses fade a step at a time.
+        if (
+            self._fading
+            and (kept := self._fading.weight(self._crosses_faded_to, evidence.round)) < 0.8
+        ):
+            self._crosses.rescale(np.full(len(self._watches), kept))
+            self._crosses_faded_to = evidence.round
+        scale, rows = regression.scale, regression.rows(features)
+        sums = (evidence.about(scale.origin)[0] - counts * scale.mean) / scale.deviation
+        residuals = sums - counts * regression.fitted_means(
+            rows[evidence.contexts], evidence.actions
+        )
+        keys = self._keys(features, rows)
+        left = self._crosses.learn(keys, evidence.contexts, evidence.actions, counts, residuals)
+        means = (sums - left) / np.maximum(counts, 1)
+        return means, self._forget_changes(evidence, left) if evidence.played else None
+
+    def _forget_changes(self, evidence: Evidence, residuals: Floats) -> Floats | None:
+        count = len(self._watches)
+        excess, pulls = (
+            np.bincount(evidence.actions, x, count) for x in (residuals, evidence.counts)
+        )
+        changed = [
+            action
+            for action in pulls.nonzero()[0].tolist()
+            if is_alarmed(self._watches[action], excess[action], pulls[action], _SHIFTS)
+        ]
+        if not changed:
+            return None
+        kept = np.full(count, _KEPT_BY_OTHERS ** len(changed))
+        kept[changed] = 0
+        self.regression.rescale(kept)
+        self._crosses.rescale(kept)
+        return kept
+
+    def snapshot(self) -> Snapshot:
+        return (
+            self.regression.snapshot()
+            | self._crosses.snapshot()
+            | {
+                "candidates": [[*term, count] for term, count in self._candidates.items()],
+                "watches": self._watches,
+                "crosses_faded_to": self._crosses_faded_to,
+            }
+        )
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.regression.restore(snapshot)
+        self._crosses.restore(snapshot)
+        self._candidates = Counter({(key, value): n for key, value, n in snapshot["candidates"]})
+        self._watches, self._crosses_faded_to = snapshot["watches"], snapshot["crosses_faded_to"]

@@ -1,0 +1,135 @@
+"""The default learner's table: contexts share evidence, and one that changes is forgotten."""
+
+import numpy as np
+
+from bitbandit_decision_maker.learning import pooling
+from bitbandit_decision_maker.learning.change import WATCH_COLUMNS, changed_rows
+from bitbandit_decision_maker.learning.draws import NARROWING, OPTIMISM, Belief
+from bitbandit_decision_maker.learning.evidence import Evidence
+from bitbandit_decision_maker.learning.learner import Snapshot
+from bitbandit_decision_maker.learning.tabular import PULLS, TabularLearner, revive_starved
+from bitbandit_decision_maker.request.contexts import ContextTable
+from bitbandit_protocol.arrays import Flags, Floats, Integers
+
+# The prior's weight is fitted to this many cells, or this many contexts if that is more.
+_PANEL_CELLS = 2048
+_PANEL_CONTEXTS = 48
+# Unbounded rewards are often skewed, so their draws are wider.
+_UNBOUNDED_NARROWING = 0.65
+
+
+class PooledTable(TabularLearner):
+    def __init__(self, unbounded: bool) -> None:
+        super().__init__(unbounded)
+        self._pool = np.zeros((len(pooling.PRIOR_WEIGHTS), 2, 0))
+        self._watches = np.zeros((len(self.table), WATCH_COLUMNS))
+        # The last round whose evidence each row has forgotten.
+        self._forgotten_through = np.zeros(len(self.table), np.int64)
+
+    def widen(self, action_count: int) -> None:
+        super().widen(action_count)
+        self._pool = np.pad(self._pool, ((0, 0), (0, 0), (0, action_count - self._pool.shape[2])))
+
+    def _grow(self, extra_rows: int) -> None:
+        super()._grow(extra_rows)
+        self._watches = np.pad(self._watches, ((0, extra_rows), (0, 0)))
+        self._forgotten_through = np.pad(self._forgotten_through, (0, extra_rows))
+
+    def _keep_rows(self, kept: Flags) -> None:
+        """Drop the contexts where `kept` is false. The others move up."""
+        self._rescale((~kept).nonzero()[0] + 1, np.zeros((1, 1)))
+        rows = np.concatenate(([0], kept.nonzero()[0] + 1))
+        self.table, self.faded_to = self.table[rows], self.faded_to[rows]
+        self._watches, self._forgotten_through = self._watches[rows], self._forgotten_through[rows]
+        names = (name for name, stays in zip(self.row_of, kept.tolist(), strict=True) if stays)
+        self.row_of = {name: row for row, name in enumerate(names, 1)}
+
+    def learn(self, evidence: Evidence) -> None:
+        self._count(evidence)
+        self._learn_rows(self._rows_made(evidence.table), evidence)
+
+    def _learn_rows(self, rows: Integers, evidence: Evidence) -> None:
+        if evidence.played and not evidence.counts.all():
+            # A late reward cannot replace a default that has been forgotten.
+            remembered = self._forgotten_through[rows] < evidence.round
+            evidence = evidence.only(remembered[evidence.contexts])
+        columns, actions = self._faded(rows, evidence), evidence.actions
+        cell_rows = rows.take(evidence.contexts)
+        pulls_before = self.table[cell_rows, PULLS, actions]
+        self._add(cell_rows, actions, columns)
+        if not evidence.played:
+            return
+        least_variance = pooling.LEAST_NOISE * self.scale.deviation**2 * self.unbounded
+        entries = evidence.contexts, actions, columns, pulls_before
+        if len(changed := changed_rows(self.table, self._watches, rows, *entries, least_variance)):
+            self._forget(rows[changed], np.zeros((1, 1)))
+
+    def _forget(self, rows: Integers, kept_shares: Floats) -> None:
+        self._rescale(rows, kept_shares)
+        self._forgotten_through[rows] = self.faded_to[rows]
+
+    def _add(self, rows: Integers, actions: Integers, columns: Floats) -> None:
+        pooling.add_pooled(self.table, self._pool, rows, actions, columns)
+
+    def _rescale(self, rows: Integers, factors: Floats) -> None:
+        self._pool -= pooling.pooled_sums(self.table[rows])
+        super()._rescale(rows, factors)
+        self._pool += pooling.pooled_sums(self.table[rows])
+
+    def _units(self) -> Floats:
+        """What a posterior's 0 and 1 stand for, about the scale's origin."""
+        return np.array([self.scale.mean, self.scale.deviation] if self.unbounded else [0.0, 1.0])
+
+    def _posteriors(
+        self, rows: Integers, live: Integers, round_number: int
+    ) -> tuple[Floats, Floats]:
+        """The panel is the oldest contexts, which are mostly the commonest and the best known."""
+        size = min(len(self.row_of), max(_PANEL_CONTEXTS, _PANEL_CELLS // len(live)))
+        panel, common = (
+            np.arange(1, size + 1, dtype=np.int32),
+            (live, self._units(), not self.unbounded),
+        )
+        fitted = pooling.fit(
+            self.table, self._pool, panel, self.row_weights(panel, round_number), *common
+        )
+        fades = self.row_weights(rows, round_number)
+        return pooling.posteriors(self.table, self._pool, rows, fades, *common, fitted)
+
+    def _belief(
+        self, rows: Integers, live: Integers, round_number: int
+    ) -> tuple[Floats, Floats, Floats]:
+        """Means, deviations, and the spread of draws."""
+        means, deviations = self._posteriors(rows, live, round_number)
+        if not self.unbounded:
+            return means, deviations, np.float32(NARROWING) * deviations
+        spread = np.float32(_UNBOUNDED_NARROWING) * deviations
+        revive_starved(self._cells(rows, live, round_number)[PULLS], means, spread)
+        return means, deviations, spread
+
+    def _in_reward_units(self, means: Floats, deviations: Floats) -> tuple[Floats, Floats]:
+        zero, unit = self._units()
+        return self.scale.origin + zero + unit * means, unit * deviations
+
+    def estimates(
+        self, contexts: ContextTable, live: Integers, round_number: int
+    ) -> tuple[Floats, Floats]:
+        return self._in_reward_units(*self._posteriors(self.rows(contexts), live, round_number))
+
+    def belief(self, contexts: ContextTable, live: Integers, round_number: int) -> Belief:
+        means, deviations, spread = self._belief(self.rows(contexts), live, round_number)
+        return Belief(means + OPTIMISM * deviations, spread, means - deviations)
+
+    def snapshot(self) -> Snapshot:
+        used = len(self.row_of) + 1
+        return super().snapshot() | {
+            "pool": self._pool,
+            "watches": self._watches[:used],
+            "forgotten_through": self._forgotten_through[:used],
+        }
+
+    def restore(self, snapshot: Snapshot) -> None:
+        super().restore(snapshot)
+        used, self._pool = len(self.row_of) + 1, snapshot["pool"]
+        self._watches[:] = self._forgotten_through[:] = 0
+        self._watches[:used] = snapshot.get("watches", 0)
+        self._forgotten_through[:used] = snapshot.get("forgotten_through", 0)

@@ -1,0 +1,155 @@
+"""A Bayesian ridge regression of reward on features, for each action."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bitbandit_decision_maker.kernels import kernel
+from bitbandit_decision_maker.learning.design import Design
+from bitbandit_decision_maker.learning.evidence import Evidence
+from bitbandit_decision_maker.learning.fading import Fading
+from bitbandit_decision_maker.learning.learner import Snapshot
+from bitbandit_decision_maker.learning.reward_scale import RewardScale
+from bitbandit_decision_maker.request.features import Features
+from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_protocol.limits import MAX_CELLS, MAX_TERMS
+
+# The prior's precision on each weight, with features and rewards in standard units.
+_RIDGE = 2.0
+# With many weights, draws must be narrower still than a table's.
+NARROWING = 0.2
+
+
+class _Fit(NamedTuple):
+    """`standardiser` takes a row of the design to standard units. The rest are by action."""
+
+    standardiser: Floats
+    weights: Floats
+    covariances: Floats
+
+
+def most_columns(action_count: int) -> int:
+    return min(MAX_TERMS, math.isqrt(MAX_CELLS // action_count))
+
+
+class Regression:
+    """Keeps X'X and X'y in the features' own units, so that rescaling loses no evidence."""
+
+    def __init__(self, fading: Fading) -> None:
+        self.design, self.scale, self._fading = Design(), RewardScale(), fading
+        self._products, self._moments = np.zeros((0, 1, 1)), np.zeros((0, 1))
+        self._faded_to = 0
+        self._fit: _Fit | None = None
+
+    @property
+    def pulls(self) -> Floats:
+        """How many rewards each action has had."""
+        return self._products[:, 0, 0]
+
+    def resize(self, action_count: int) -> None:
+        """Make room for these actions, and for the design's columns."""
+        actions = action_count - len(self._moments)
+        terms = self.design.width - self._moments.shape[1]
+        if actions or terms:
+            self._products = np.pad(self._products, ((0, actions), (0, terms), (0, terms)))
+            self._moments = np.pad(self._moments, ((0, actions), (0, terms)))
+        self._fit = None
+
+    def rescale(self, factors: Floats) -> None:
+        """Keep this share of each action's evidence."""
+        self._products *= factors[:, None, None]
+        self._moments *= factors[:, None]
+        self._fit = None
+
+    def learn(self, evidence: Evidence) -> None:
+        """Terms that are not in the design yet are left out."""
+        self.scale.add(evidence)
+        self.resize(len(self._moments))
+        counts, (sums, _) = evidence.counts, evidence.about(self.scale.origin)
+        now = max(self._faded_to, evidence.round)
+        if self._fading:
+            self.rescale(np.full(len(self._moments), self._fading.weight(self._faded_to, now)))
+            weight = self._fading.weight(evidence.round, now)
+            counts, sums = counts * weight, sums * weight
+        self._faded_to = now
+        rows = self.design.matrix(evidence.table.features)
+        _add_rows(
+            self._products, self._moments, rows, evidence.contexts, evidence.actions, counts, sums
+        )
+
+    def _fitted(self) -> _Fit:
+        if self._fit is None:
+            overall, identity = self._products.sum(axis=0), np.eye(self.design.width)
+            overall /= max(overall[0, 0], 1e-300)
+            standardiser, quantities = identity.copy(), list(self.design.origins)
+            means = overall[0, quantities]
+            variances = overall[quantities, quantities] - means**2
+            # A feature that has not varied yet has nothing to say.
+            scales = np.where(variances > 1e-9 * means**2, np.maximum(variances, 1e-300) ** -0.5, 0)
+            standardiser[quantities, quantities] = scales
+            standardiser[0, quantities] = -means * scales
+            precisions = standardiser.T @ self._products @ standardiser + _RIDGE * identity
+            moments = (self._moments - self.scale.mean * self._products[:, 0]) @ standardiser
+            covariances = np.linalg.inv(precisions)
+            weights = (covariances @ moments[:, :, None])[:, :, 0] / self.scale.deviation
+            self._fit = _Fit(standardiser, weights, covariances)
+        return self._fit
+
+    def rows(self, features: Features) -> Floats:
+        """Context by column of the design, in standard units."""
+        return self.design.matrix(features) @ self._fitted().standardiser
+
+    def fitted_means(self, rows: Floats, actions: Integers) -> Floats:
+        """In standard units, for each row with its own action."""
+        means: Floats = np.einsum("cd,cd->c", rows, self._fitted().weights[actions])
+        return means.clip(-1e4, 1e4)
+
+    def posteriors(self, rows: Floats, live: Integers) -> tuple[Floats, Floats]:
+        """Context by action, in standard units: the mean and variance of x . weights."""
+        fit, variances = self._fitted(), np.empty((len(live), len(rows)))
+        step = max(1, 2**20 // max(1, rows.size))
+        for start in range(0, len(live), step):
+            projected = rows @ fit.covariances[live[start : start + step]]
+            variances[start : start + step] = np.einsum("acd,cd->ac", projected, rows)
+        # Far outside anything seen, a feature must not overflow an encoder's float32.
+        return np.clip(rows @ fit.weights[live].T, -1e4, 1e4), np.clip(
+            variances.T, 0, 1e8, order="C"
+        )
+
+    def snapshot(self) -> Snapshot:
+        return {
+            "terms": list(self.design.columns),
+            "origins": list(self.design.origins.items()),
+            "scale": self.scale.snapshot(),
+            "faded_to": self._faded_to,
+            "products": self._products,
+            "moments": self._moments,
+        }
+
+    def restore(self, snapshot: Snapshot) -> None:
+        columns = {(key, value): column for column, (key, value) in enumerate(snapshot["terms"], 1)}
+        self.design = Design(columns, dict(snapshot["origins"]))
+        self.scale, self._fit = RewardScale.restored(snapshot["scale"]), None
+        self._faded_to = snapshot["faded_to"]
+        self._products, self._moments = snapshot["products"], snapshot["moments"]
+
+
+@kernel
+def _add_rows(
+    products: Floats,
+    moments: Floats,
+    rows: Floats,
+    contexts: Integers,
+    actions: Integers,
+    counts: Floats,
+    sums: Floats,
+) -> None:
+    for entry in range(len(contexts)):
+        row, own = rows[contexts[entry]], products[actions[entry]]
+        for first in range(len(row)):
+            if row[first] != 0:
+                moments[actions[entry], first] += sums[entry] * row[first]
+                weight = counts[entry] * row[first]
+                for second in range(len(row)):
+                    own[first, second] += weight * row[second]

@@ -1,0 +1,30 @@
+"""How many rewards each action is still waiting for."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bitbandit_protocol.arrays import Floats, Integers
+
+# A round that is lost never settles, so its plays fade out of the count. They fade by rounds and
+# not by the clock, so that the same inputs give the same frames.
+_HALF_LIFE_ROUNDS = 64
+
+
+@dataclass
+class InFlight:
+    # By permanent id, as of the latest round.
+    plays: Floats = field(default_factory=lambda: np.zeros(0))
+
+    def widen(self, action_count: int) -> None:
+        self.plays = np.pad(self.plays, (0, action_count - len(self.plays)))
+
+    def add_round(self, actions: Integers) -> None:
+        self.plays *= 0.5 ** (1 / _HALF_LIFE_ROUNDS)
+        self.change(actions, 0, waits=True)
+
+    def change(self, actions: Integers, age_rounds: int, waits: bool) -> None:
+        """Count a round's plays in as its wait starts, or out as it ends."""
+        weight = (1 if waits else -1) * 0.5 ** (age_rounds / _HALF_LIFE_ROUNDS)
+        self.plays += weight * np.bincount(actions, minlength=len(self.plays))
+        self.plays[self.plays < 1e-3] = 0

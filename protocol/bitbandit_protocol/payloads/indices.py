@@ -1,0 +1,124 @@
+"""The indices payload: a cluster index for each agent, range-coded under the tracked shares.
+
+Each action is a cluster, so every action can be named in every round and no codebook is sent. If
+the bits run out, the agents who are left all join one cluster.
+"""
+
+import math
+from enum import IntEnum
+from functools import lru_cache
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from bitbandit_protocol.arrays import Integers
+from bitbandit_protocol.codes.randomness import SCALE, Purpose, scattered_order
+from bitbandit_protocol.codes.range_code import Interval, first_point, read_symbols, write_symbols
+from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.payloads.marginal import floored_bounds
+from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound
+from bitbandit_protocol.payloads.shares import Shares
+
+
+class Table(IntEnum):
+    """What the indices are coded under. With a choice, the shares cannot trap themselves."""
+
+    TRACKED = 0
+    # Flatter, so that rare clusters can become common.
+    SQUARE_ROOT = 1
+    # All actions alike: raw actions, for as many agents as fit.
+    ACTIONS_ALIKE = 2
+    # The even cluster and the commonest action change places.
+    SWAPPED = 3
+
+
+class Mode(NamedTuple):
+    table: Table
+    # Whether agents with no index sample the marginal, or join the commonest cluster.
+    rest_samples: bool = False
+
+
+# Each mode's share of the payload's first interval, in sixteenths.
+_MODE_SHARES = {
+    Mode(Table.TRACKED): 7,
+    Mode(Table.TRACKED, True): 2,
+    Mode(Table.SQUARE_ROOT): 1,
+    Mode(Table.SQUARE_ROOT, True): 1,
+    Mode(Table.ACTIONS_ALIKE): 2,
+    Mode(Table.ACTIONS_ALIKE, True): 1,
+    Mode(Table.SWAPPED): 1,
+    Mode(Table.SWAPPED, True): 1,
+}
+_STOPS = accumulate((share * SCALE // 16 for share in _MODE_SHARES.values()), initial=0)
+_INTERVALS = dict(zip(_MODE_SHARES, map(Interval._make, pairwise(_STOPS)), strict=True))
+
+
+def mode_bits(mode: Mode) -> float:
+    return math.log2(16 / _MODE_SHARES[mode])
+
+
+def cited_shares(shared: SharedRound) -> Shares:
+    if not isinstance(shared.state.model, Shares):
+        raise Invalid("the frame holds range-coded indices, and this bandit does not use them")
+    return shared.state.model
+
+
+def bounds_of(shares: Shares, table: Table) -> Integers:
+    """Where each cluster's part of SCALE starts, and where the last one stops."""
+    weights, even = shares.named.weights, shares.even_cluster
+    match table:
+        case Table.TRACKED:
+            return shares.named.bounds
+        case Table.SQUARE_ROOT:
+            # A double's square root, rounded down, is exact for whole numbers of this size.
+            return floored_bounds(np.sqrt(weights).astype(np.int64))
+        case Table.ACTIONS_ALIKE:
+            return _alike_bounds(even)
+        case Table.SWAPPED:
+            weights, top = weights.copy(), weights[:even].argmax()
+            weights[even], weights[top] = weights[top], weights[even]
+            return floored_bounds(weights)
+
+
+@lru_cache(maxsize=16)
+def _alike_bounds(action_count: int) -> Integers:
+    return np.append(np.arange(action_count + 1) * (SCALE - 1) // action_count, SCALE)
+
+
+def agent_order(shared: SharedRound) -> Integers:
+    """The order of the indices, so that those who are cut off are a fair sample of the round."""
+    return scattered_order(shared.agents, shared.key(Purpose.ROTATION))
+
+
+def rest_cluster(shared: SharedRound, rest_samples: bool) -> int:
+    """The cluster of agents with no index. With bars, the fallback replaces sampling."""
+    shares, fallback = cited_shares(shared), shared.setup.fallback
+    if rest_samples:
+        return shares.marginal_cluster if fallback is None else fallback
+    return int(shares.named.weights.argmax())
+
+
+def _reserve(shared: SharedRound, bounds: Integers) -> int:
+    """Where actions are barred, no index may be read that the encoder did not choose."""
+    return 0 if shared.setup.fallback is None else int(np.diff(bounds).min())
+
+
+def write_indices(shared: SharedRound, mode: Mode, clusters: Integers) -> tuple[bytes, int]:
+    """`clusters` are in `agent_order`. Returns the payload, and how many of them it holds."""
+    bounds = bounds_of(cited_shares(shared), mode.table)
+    room, reserve = shared.allowance_bytes, _reserve(shared, bounds)
+    return write_symbols(clusters, bounds, _INTERVALS[mode], room, reserve)
+
+
+def read_indices(shared: SharedRound, payload: bytes) -> Decoded:
+    if not shared.allowance_bytes:
+        raise Invalid("the frame holds indices, and the frame cap leaves no room for them")
+    shares, point = cited_shares(shared), first_point(payload)
+    mode, first = next(each for each in _INTERVALS.items() if point < each[1].stop)
+    bounds, full = bounds_of(shares, mode.table), len(payload) == shared.allowance_bytes
+    indices = read_symbols(payload, bounds, first, shared.agents, full, _reserve(shared, bounds))
+    clusters = np.full(shared.agents, rest_cluster(shared, mode.rest_samples), np.int32)
+    clusters[agent_order(shared)[: len(indices)]] = indices
+    actions = shares.sample(clusters, shared.key(Purpose.SAMPLE))
+    return Decoded(actions, shares.after(indices), clusters, shares)

@@ -1,0 +1,81 @@
+"""How often each cluster has been chosen lately. Both ends track it, at no cost in bits.
+
+Clusters 0 to K - 1 each play one action. Cluster K plays every action evenly. A last cluster, which
+only agents with no index can join, samples the marginal.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_protocol.codes.randomness import SCALE, draws
+from bitbandit_protocol.payloads.marginal import WEIGHT_SCALE, Marginal
+
+
+@dataclass(frozen=True, eq=False)
+class Shares:
+    # Over the clusters that an index can name.
+    named: Marginal
+
+    @classmethod
+    def first(cls, action_count: int) -> Self:
+        """The even cluster starts with an eighth, and the actions share the rest."""
+        weights = np.full(action_count + 1, WEIGHT_SCALE // 8 * 7 // action_count, np.int64)
+        weights[-1] = WEIGHT_SCALE // 8
+        return cls(Marginal(weights))
+
+    @property
+    def even_cluster(self) -> int:
+        return len(self.named.weights) - 1
+
+    @property
+    def marginal_cluster(self) -> int:
+        return self.even_cluster + 1
+
+    @property
+    def cluster_count(self) -> int:
+        return self.marginal_cluster + 1
+
+    @cached_property
+    def marginal(self) -> Marginal:
+        """Over the actions."""
+        weights = self.named.weights
+        return Marginal(weights[:-1] + weights[-1] // self.even_cluster)
+
+    @cached_property
+    def _even_table(self) -> Integers:
+        return np.arange(SCALE, SCALE * self.even_cluster + 1, SCALE) // self.even_cluster
+
+    def _mixed_tables(self) -> dict[int, Integers]:
+        return {self.even_cluster: self._even_table, self.marginal_cluster: self.marginal.table}
+
+    def chances(self, clusters: Integers) -> Floats:
+        """For each of `clusters`, the chance of each action."""
+        rows: Floats = (clusters[:, None] == np.arange(self.even_cluster)).astype(float)
+        for cluster, table in self._mixed_tables().items():
+            rows[clusters == cluster] = np.diff(table, prepend=0) / SCALE
+        return rows
+
+    def sample(self, clusters: Integers, key: int) -> Integers:
+        if not len(mixed := (clusters >= self.even_cluster).nonzero()[0]):
+            return clusters
+        actions, points, own = clusters.copy(), draws(key, mixed), clusters[mixed]
+        for cluster, table in self._mixed_tables().items():
+            actions[mixed[own == cluster]] = table.searchsorted(
+                points[own == cluster], side="right"
+            )
+        return actions
+
+    def after(self, clusters: Integers) -> Self:
+        return type(self)(self.named.after(clusters))
+
+    @property
+    def packed(self) -> bytes:
+        return self.named.packed
+
+    @classmethod
+    def unpack(cls, data: bytes, action_count: int) -> Self:
+        return cls(Marginal.unpack(data, action_count + 1))
