@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bitbandit_controller.receiver import Receiver
+from bitbandit_controller.in_memory import MemoryController
 from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_protocol.errors import MissingState
-from bitbandit_protocol.link.frames import Header
+from bitbandit_protocol.link.control import SetupFrame
 from bitbandit_protocol.link.reports import Report
 from bitbandit_protocol.rest.settings import Settings
 
@@ -28,7 +28,8 @@ def run(world, agents, served_rounds, loss, seed, **settings):
     """Play until so many rounds were served. With any loss, a tenth come late and a tenth twice."""
     chosen = Settings(actions=world.actions, seed=seed, **{"bits_per_agent": 2} | settings)
     bandit, random, tally = Bandit("b", 0, chosen), np.random.default_rng(seed), Tally()
-    receiver, states, in_flight = Receiver([bandit.open_channel("default", 1)]), {}, []
+    controller, in_flight = MemoryController(), []
+    controller.receive(SetupFrame(bandit.open_channel("default", 1), 0).pack())
     while tally.arrived < served_rounds:
         contexts = world.draw_contexts(random, agents)
         record = bandit.decide(RoundRequest(Contexts.checked(contexts)), 0)
@@ -40,18 +41,15 @@ def run(world, agents, served_rounds, loss, seed, **settings):
         due = [each for each in in_flight if each[0] <= bandit.rounds]
         in_flight = [each for each in in_flight if each[0] > bandit.rounds]
         for _, record, contexts in reversed(due):
-            repeat = record.number in states
+            repeat = record.number in controller.rounds
             tally.arrived += not repeat
             try:
-                served, state = receiver.receive(
-                    Header.read(record.frame), record.frame, lambda _, n: states.get(n)
-                )
+                served = controller.receive(record.frame)
             except MissingState:
                 continue
             tally.wrong += (
                 served.number != record.number or (served.actions != record.actions).any()
             )
-            states[served.number] = state
             if repeat:
                 continue
             tally.decoded += 1
@@ -60,5 +58,5 @@ def run(world, agents, served_rounds, loss, seed, **settings):
             tally.late_regret += 0.05 * (regret - tally.late_regret)
             for data in served.report(world.draw_rewards(random, contexts, served.actions)):
                 tally.largest_bytes = max(tally.largest_bytes, len(data))
-                bandit.reward(record, Report.read(data).rewards(1, agents), 0)
+                bandit.reward(record, Report.read(data).rewards(record.setup, agents), 0)
     return tally

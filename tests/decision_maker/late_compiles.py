@@ -41,6 +41,17 @@ for scheme, learner, (actions, agents, bits), extra in itertools.product(
         decision = bandit.decide(np.arange(agents, dtype=np.uint16) % 3)
         bandit.reward(decision.round, decision.action_indices % 2)
     bandit.decision_maker.policy(ContextTable(["0"]))
+for extra in extras:
+    bandit = LocalBandit(actions=[0, 1], bits_per_agent=1, **extra)
+    for number in range(1, 40):
+        mixed = [{"a": str(n % 2), "b": n % 3 == 0, "c": n % 5} for n in range(60)] + ["x"] * (
+            number % 2
+        )
+        right = (
+            bandit.decide(mixed).action_indices
+            == np.arange(len(mixed)) // (1 + number // 30) % 6 % 5 // 3
+        )
+        bandit.reward(number, right)
 for scheme in schemes[:2]:
     bandit = LocalBandit(
         actions=list(range(300)),

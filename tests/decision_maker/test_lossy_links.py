@@ -3,11 +3,11 @@ import pytest
 
 import bitbandit
 from bitbandit.simulation.environment import load_environment
-from bitbandit_controller.receiver import Receiver
+from bitbandit_controller.in_memory import MemoryController
 from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.round_request import RoundRequest
-from bitbandit_protocol.errors import MissingState
+from bitbandit_protocol.link.control import SetupFrame
 from bitbandit_protocol.link.frames import Header
 from bitbandit_protocol.rest.settings import Settings
 from tests import lossy
@@ -47,19 +47,24 @@ def test_frames_cite_the_setup_while_nothing_is_confirmed(scheme):
     bandit = bitbandit.LocalBandit(
         actions=list("abc"), bits_per_agent=1, scheme=scheme, delivery="external"
     )
-    assert all(bandit.decide([1] * 9).frame[0] & 0b100 for _ in range(3))
+    assert [cited_age(bandit.decide([1] * 9)) for _ in range(3)] == [None] * 3
     bandit.reward(2, [1] * 9)
-    frame = bandit.decide([1] * 9).frame
-    assert (frame[0] & 0b100, frame[3]) == (0, 2)
+    assert cited_age(bandit.decide([1] * 9)) == 2
 
 
-def test_a_pushed_frame_from_far_ahead_waits_for_a_set_up(scheme):
-    bandit = Bandit("b", 0, Settings(actions=[1, 2, 3], bits_per_agent=1, scheme=scheme, seed=1))
-    receiver = Receiver([bandit.open_channel("default", 1)])
-    bandit.rounds = 5000
-    frame = bandit.decide(RoundRequest(Contexts.checked([1] * 9)), 0).frame
-    with pytest.raises(MissingState, match="too far past"):
-        receiver.receive(Header.read(frame), frame, None)
-    assert receiver.highest_known == 0
-    receiver.highest_known = 5001
-    assert receiver.receive(Header.read(frame), frame, None)[0].number == 5001
+def cited_age(decision):
+    return Header.read(decision.frame).citation.state_age
+
+
+def test_frames_may_come_hundreds_of_rounds_late_and_in_reverse(scheme):
+    chosen = Settings(
+        actions=[1, 2, 3], bits_per_agent=1, scheme=scheme, seed=1, delivery="external"
+    )
+    bandit, controller = Bandit("b", 0, chosen), MemoryController()
+    controller.receive(SetupFrame(bandit.open_channel("default", 1), 0).pack())
+    request = RoundRequest(Contexts.checked([1] * 9))
+    controller.receive((first := bandit.decide(request, 0)).frame)
+    bandit.reward(first, np.ones(9), 0)
+    for record in [bandit.decide(request, 0) for _ in range(700)][::-1]:
+        served = controller.receive(record.frame)
+        assert (served.number, served.actions.tolist()) == (record.number, record.actions.tolist())

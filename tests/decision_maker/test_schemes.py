@@ -11,15 +11,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bitbandit import LocalBandit
-from bitbandit_controller.receiver import Receiver
+from bitbandit_controller.in_memory import MemoryController
 from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.registry import BUILT_IN
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_protocol.codes.budget import budget_bytes
 from bitbandit_protocol.errors import Refusal
-from bitbandit_protocol.link.control import read_control
-from bitbandit_protocol.link.frames import Header
+from bitbandit_protocol.link.control import SetupFrame
 from bitbandit_protocol.payloads.decoding import unpack_state
 from bitbandit_protocol.rest.settings import Settings
 from tests.data import play, share_best
@@ -46,30 +45,23 @@ def test_budget_agreement_and_truncation(scheme, sizes, actions, contexts, bits,
         actions=list(range(actions)), bits_per_agent=bits, scheme=scheme, learner=learner, seed=seed
     )
     bandit = Bandit("b", 5, chosen)
-    setup = read_control(bandit.open_channel("default", 1).pack(0)).setup
-    receiver, states = Receiver([setup]), {}
+    controller = MemoryController()
+    controller.receive(SetupFrame(bandit.open_channel("default", 1), 0).pack())
     random = np.random.default_rng(seed)
     means = random.random((contexts, actions)) ** 3
-
-    def receive(frame):
-        return receiver.receive(Header.read(frame), frame, lambda _, number: states.get(number))
 
     for agents in sizes * 4:
         drawn = random.integers(contexts, size=agents)
         record = bandit.decide(RoundRequest(Contexts.checked(drawn)), 0)
         if record.codebook_frame:
-            states[record.number] = unpack_state(
-                setup, read_control(record.codebook_frame).packed_state
-            )
+            controller.receive(record.codebook_frame)
         charged = math.ceil(bits) if scheme == "paper-cluster" else bits
-        assert len(record.frame) - Header.read(record.frame).size_bytes <= budget_bytes(
-            agents, charged
-        )
+        assert record.payload_bytes <= budget_bytes(agents, charged)
         for length in {0, 3, len(record.frame) // 2, len(record.frame) - 1}:
             with pytest.raises(Refusal):
-                receive(record.frame[:length])
-        served, state = receive(record.frame)
-        states[record.number] = unpack_state(setup, state.packed)
+                controller.receive(record.frame[:length])
+        served, made = controller.receive(record.frame), controller.states[record.number].packed
+        controller.states[record.number] = unpack_state(record.setup, made)
         assert served.actions.tolist() == record.actions.tolist()
         bandit.reward(record, (random.random(agents) < means[drawn, record.actions]) * 1.0, 0)
 
@@ -108,13 +100,22 @@ def test_an_even_policy_splits_afresh_each_round(scheme, learner):
     assert [first.sum(), second.sum(), (first != second).sum()] == pytest.approx([500] * 3, abs=60)
 
 
-def test_a_codebook_change_may_span_rounds():
+def test_one_byte_a_round_finds_the_best_of_300_actions():
     means = np.eye(300)[[277]]
     bandit = LocalBandit(actions=list(range(300)), bits_per_agent=0.05, learner="thompson", seed=1)
     played = play(bandit, means, 100, 150)
     assert {each.payload_bytes for _, each in played} <= {0, 1}
-    assert bandit.meter.charged_codebook_bits > 8
     assert share_best(means, played[-20:]) > 0.95
+
+
+@pytest.mark.parametrize("distortion", ["kl", "forward-kl"])
+def test_a_codebook_change_may_span_rounds(distortion):
+    means = np.eye(12)[[3, 7]]
+    bandit = LocalBandit(actions=list(range(12)), bits_per_agent=1, distortion=distortion, seed=1)
+    played = play(bandit, means, 24, 300)
+    assert max(each.payload_bytes for _, each in played) == 3
+    assert bandit.meter.charged_codebook_bits > 72
+    assert share_best(means, played[-20:]) > 0.85
 
 
 def test_frames_do_not_depend_on_the_process():

@@ -16,6 +16,7 @@ from bitbandit_protocol.errors import (
     Unavailable,
     Unknown,
 )
+from bitbandit_protocol.link.control import SetupFrame
 from bitbandit_protocol.link.reports import Report
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.rest.problems import STATUSES
@@ -270,7 +271,9 @@ class Callers:
             answer = self.link.send(self.controller, played.sealed)
             if isinstance(answer, MissingState):
                 with self.maker.end.store.open(NAME) as session:
-                    frame = session.bandit.channels["default"].setup.pack(session.bandit.rounds)
+                    frame = SetupFrame(
+                        session.bandit.channels["default"].setup, session.bandit.rounds
+                    ).pack()
                 self.link.send(self.controller, self.key.seal(frame, SELF_CONTAINED))
                 answer = self.link.send(self.controller, played.sealed)
             expected = isinstance(answer, MissingState | Pruned | Unavailable | None)
