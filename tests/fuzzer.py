@@ -4,44 +4,57 @@ import multiprocessing
 import resource
 import time
 import warnings
-import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from random import Random
 
 import numpy as np
-from bitbandit_protocol.payloads.exact import write_exact
 
 from bitbandit_controller.receiver import Receiver
 from bitbandit_protocol.codes.bits import BitReader, BitWriter, varint
 from bitbandit_protocol.codes.prefix_codes import huffman_lengths
 from bitbandit_protocol.errors import BudgetOverflow, Refusal
-from bitbandit_protocol.link.control import (
-    MERGE_PREFIX,
-    RetireFrame,
-    SetupFrame,
-    StateFrame,
-    read_control,
-)
-from bitbandit_protocol.link.frames import FROM_SETUP, Header, Kind
+from bitbandit_protocol.link.checks import CHECK_BYTES, check_of, digest
+from bitbandit_protocol.link.control import MERGE_PREFIX, RetireFrame, SetupFrame, StateFrame
+from bitbandit_protocol.link.format_one import MERGE_PREFIX as FORMAT_ONE_MERGE_PREFIX
+from bitbandit_protocol.link.format_one import is_format_one
+from bitbandit_protocol.link.frames import FROM_SETUP, Citation, Header, Kind
+from bitbandit_protocol.link.reading import read_frame, read_header
 from bitbandit_protocol.link.reports import Report, write_reports
 from bitbandit_protocol.link.setup import Setup, StateKind
-from bitbandit_protocol.payloads.cluster import write_indices
+from bitbandit_protocol.payloads import cluster, indices
 from bitbandit_protocol.payloads.codebook import Centroid, Codebook
 from bitbandit_protocol.payloads.decoding import decode, first_state, unpack_state
-from bitbandit_protocol.payloads.raw import PRESET_PAYLOAD, write_raw
+from bitbandit_protocol.payloads.raw import write_raw
 from bitbandit_protocol.payloads.shared_round import SharedRound, State
+from tests.protocol import format_one_writers as format_one
 
 MEMORY_CAP_BYTES = 2**30
 BANDITS = 200
 _ROUNDS = 12
+# Shares come twice, because two kinds of payload cite them and the indices have eight modes.
+_STATE_KINDS = (*StateKind, StateKind.ACTION_SHARES)
+# Gaps between rounds, which give every form of header.
+_AGES = (1, 1, 1, 1, 3, 4, 64, 200)
 _EDGE_NUMBERS = (0, 1, 5, 6, 7, 127, 128, 4096, 4097, 2**16, 2**21, 2**32, 2**62, 2**63 - 1, 2**63)
 
 # A message, and a call that reads it and checks what comes out.
 Case = tuple[bytes, Callable[[bytes], None]]
+
+
+def _citation(setup: Setup, number: int, agents: int, state: State, cited: int) -> Citation:
+    return Citation.of(setup.handle, agents, number, cited, state.agents or 0)
+
+
+def shared_round(setup: Setup, number: int, agents: int, state: State, cited: int) -> SharedRound:
+    """`cited` is the round that made `state`, or FROM_SETUP."""
+    header_bytes = _citation(setup, number, agents, state, cited).size_bytes
+    if setup.format_one:
+        header_bytes = len(format_one.header(setup, Kind.RAW, agents, number, cited))
+    return SharedRound(setup, number, agents, state, header_bytes)
 
 
 @dataclass(frozen=True)
@@ -49,23 +62,29 @@ class Sample:
     """A valid frame, and the place on the link where it is valid."""
 
     shared: SharedRound
+    cited: int
     kind: Kind
     payload: bytes
 
     @property
     def frame(self) -> bytes:
-        setup, number = self.shared.setup, self.shared.round
-        header = Header.citing(
-            self.kind, setup.handle, self.shared.agents, number, number - 1, setup.version
-        )
-        return header.pack() + self.payload
+        shared = self.shared
+        setup, number, agents = shared.setup, shared.round, shared.agents
+        if setup.format_one:
+            return format_one.header(setup, self.kind, agents, number, self.cited) + self.payload
+        citation = _citation(setup, number, agents, shared.state, self.cited)
+        return citation.frame(self.kind, self.payload, shared.context)
 
     def control_frames(self) -> list[bytes]:
+        """The set-up, the cited state, and the bandit's end."""
         setup, number = self.shared.setup, self.shared.round
-        state = StateFrame(
-            setup.handle, setup.version, max(1, number - 1), self.shared.state.packed
-        )
-        return [setup.pack(number), state.pack(), RetireFrame(setup.handle, setup.token).pack()]
+        packed = self.shared.state.packed
+        state = StateFrame(setup.handle, setup.version, self.cited or number, packed).pack()
+        retire = RetireFrame(setup.handle, setup.token).pack()
+        if setup.format_one:
+            rest = map(format_one.converted, (state, retire))
+            return [format_one.setup_frame(setup, number), *rest]
+        return [SetupFrame(setup, number).pack(), state, retire]
 
 
 @dataclass
@@ -99,7 +118,8 @@ def _setup(random: Random, handle: int) -> Setup:
         controller="default",
         seed=random.getrandbits(63),
         actions=tuple(map(str, range(count))),
-        state_kind=random.choice(list(StateKind)),
+        state_kind=_STATE_KINDS[handle % len(_STATE_KINDS)],
+        format_one=handle % 3 == 0,
         bits_per_agent=random.choice((0.05, 0.5, 1.1, 2.0, 5.0, 12.0)),
         max_frame_bytes=random.choice((None, None, 24, 51)),
         fallback=random.choice((None, None, count - 1)),
@@ -133,7 +153,7 @@ def _change(random: Random, old: Codebook) -> bytes:
 
 
 def _cluster_payload(random: Random, shared: SharedRound, change: bytes) -> bytes:
-    codebook, writer = shared.state, BitWriter(shared.allowance_bytes)
+    codebook, writer = shared.state.model, BitWriter(shared.allowance_bytes)
     if change:
         old, codebook = codebook, codebook.read_change(reader := BitReader(change))
         rest = reader.bits[8 * len(old.pending) : reader.position]
@@ -141,7 +161,10 @@ def _cluster_payload(random: Random, shared: SharedRound, change: bytes) -> byte
     clusters = np.full(shared.agents, codebook.default)
     for agent in range(0, shared.agents, 11 if codebook.sparse else 1):
         clusters[agent] = random.randrange(len(codebook.centroids))
-    write_indices(writer, shared, codebook, clusters)
+    if codebook.sparse:
+        format_one.write_sparse_indices(writer, codebook, clusters)
+    else:
+        cluster.write_indices(writer, shared, codebook, clusters)
     return writer.to_bytes()
 
 
@@ -151,30 +174,44 @@ def _payload(random: Random, shared: SharedRound, kind: Kind, change: bytes) -> 
     if kind == Kind.TRELLIS:
         return random.randbytes(shared.allowance_bytes)
     if kind == Kind.PRESET:
-        return PRESET_PAYLOAD
+        return format_one.PRESET_PAYLOAD
+    if kind == Kind.RAW and not shared.setup.format_one and random.random() < 0.5:
+        return b""
     draws = np.array([random.random() ** 8 for _ in range(shared.agents)])
-    write = write_raw if kind == Kind.RAW else write_exact
+    if kind == Kind.INDICES:
+        mode = indices.Mode(random.choice(list(indices.Table)), random.random() < 0.5)
+        clusters = (draws * (shared.action_count + 1)).astype(np.int64)
+        return indices.write_indices(shared, mode, clusters)[0]
+    write = write_raw if kind == Kind.RAW else format_one.exact_payload
     return write(shared, (draws * shared.action_count).astype(np.int64))
 
 
 def corpus(random: Random, bandits: int) -> list[Sample]:
-    """Runs of rounds of every kind. They use more of the format than the encoders choose to."""
-    samples = []
+    """Runs of rounds of every kind. They use more of the format than the encoders choose to.
+
+    Every third bandit is in format 1.
+    """
+    samples: list[Sample] = []
     for handle in range(1, bandits + 1):
         setup = _setup(random, handle)
-        state, change, number = first_state(setup), b"", 1
-        while number <= _ROUNDS:
-            shared = SharedRound(setup, number, random.choice((1, 2, 10, 33, 100, 300)), state)
-            own = [Kind.TRELLIS, Kind.EXACT]
-            if isinstance(state, Codebook):
-                own = [Kind.CHANGE] if state.pending else [Kind.CLUSTER, Kind.CHANGE]
-                change = change if state.pending else _change(random, state)
-            kind = random.choice([*own * 4, Kind.RAW, Kind.PRESET])
+        state, change, cited = first_state(setup), b"", FROM_SETUP
+        while len(samples) < handle * _ROUNDS:
+            number = 1 if cited == FROM_SETUP else cited + random.choice(_AGES)
+            agents = random.choice((1, 2, 10, 33, 100, 300, *[state.agents or 100] * 3))
+            shared = shared_round(setup, number, agents, state, cited)
+            own = [Kind.TRELLIS, Kind.EXACT if setup.format_one else Kind.INDICES]
+            if isinstance(model := state.model, Codebook):
+                own = [Kind.CHANGE] if model.pending else [Kind.CLUSTER, Kind.CHANGE]
+                change = change if model.pending else _change(random, model)
+            kind = random.choice(
+                [*own * 4, Kind.RAW, Kind.PRESET if setup.format_one else Kind.RAW]
+            )
             # Not every kind fits every budget.
             with suppress(BudgetOverflow, Refusal):
                 payload = _payload(random, shared, kind, change)
-                state, number = decode(shared, kind, payload).state, number + 1
-                samples.append(Sample(shared, kind, payload))
+                state = shared.state_after(decode(shared, kind, payload))
+                samples.append(Sample(shared, cited, kind, payload))
+                cited = number
     return samples
 
 
@@ -203,37 +240,89 @@ def mutated(random: Random, message: bytes) -> bytes:
     return bytes(data)
 
 
-def _read_round(setup: Setup, number: int, state: State, frame: bytes) -> None:
-    header = Header.read(frame)
-    served, made = Receiver([setup], number - 1).receive(header, frame, lambda *_: state)
-    assert served.actions.shape == (header.agents,)
+def resealed(sample: Sample, frame: bytes) -> bytes:
+    """The frame with a sound check, for the round and the size that its header now gives."""
+    if not frame or is_format_one(frame):
+        return frame
+    if frame[0] >> 3 & 7 == Kind.CONTROL:
+        return frame[:-CHECK_BYTES] + check_of(frame[:-CHECK_BYTES])
+    first, rest, shared = frame[:1], frame[1 + CHECK_BYTES :], sample.shared
+    # A header is read only if its parity is even, which any context gives.
+    frame = first + check_of(first + rest) + rest
+    try:
+        header = Header.read(frame)
+    except Refusal:
+        return frame
+    state = first_state(shared.setup) if header.citation.state_age is None else shared.state
+    number = next(iter(header.possible_rounds(sample.cited)), shared.round)
+    agents = header.citation.agents or state.agents or 0
+    context = replace(shared, round=number, agents=agents, state=state).context
+    return first + check_of(first + rest, context or 0) + rest
+
+
+def damaged(random: Random, sample: Sample, frame: bytes) -> bytes:
+    """Half get a sound check, or nearly all damage would end in the same refusal."""
+    frame = mutated(random, frame)
+    return resealed(sample, frame) if random.random() < 0.5 else frame
+
+
+@dataclass
+class _OneState:
+    """Holdings that answer every citation with one state, and remember the one that is made."""
+
+    cited: State
+    made: State | None = None
+
+    def state(self, setup: Setup, number: int) -> State:
+        return self.cited
+
+    def frame(self, number: int) -> None:
+        return None
+
+    def keep_state(self, setup: Setup, number: int, state: State) -> None:
+        self.made = state
+
+
+@contextmanager
+def _read_back(subject: str) -> Iterator[None]:
+    """What a controller accepts it also stores, and must be able to read again."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise AssertionError(f"its {subject} cannot be read back: {refusal}") from None
+
+
+def _read_round(setup: Setup, highest_known: int, state: State, frame: bytes) -> None:
+    header, receiver, held = read_header(frame), Receiver([setup], highest_known), _OneState(state)
+    served = receiver.decode(receiver.place(header, frame, held), header.kind, frame, held)
+    assert served.actions.shape == (header.citation.agents or state.agents,)
     assert 0 <= served.actions.min() <= served.actions.max() < len(setup.actions)
-    if made is not state:
-        try:
-            assert unpack_state(setup, made.packed).packed == made.packed
-        except Refusal as refusal:
-            raise AssertionError(f"its state cannot be read back: {refusal}") from None
+    with _read_back("state"):
+        assert unpack_state(setup, held.made.packed).packed == held.made.packed
 
 
 def _read_frame(sample: Sample, frame: bytes) -> None:
     """A set-up or a state that is accepted must also be safe to decode a round against."""
     setup, number, state = sample.shared.setup, sample.shared.round, sample.shared.state
-    if not is_control(frame):
-        _read_round(setup, number, state, frame)
-        return
-    message = read_control(frame)
-    if isinstance(message, SetupFrame):
-        setup, number = message.setup, message.setup.first_round
-        state = first_state(setup)
-    elif isinstance(message, StateFrame):
-        state = unpack_state(setup, message.packed_state)
-    else:
-        return
-    agents, cited = sample.shared.agents, number if isinstance(message, StateFrame) else FROM_SETUP
-    header = Header.citing(sample.kind, setup.handle, agents, number, cited, setup.version)
-    payload = sample.payload[: max(0, setup.allowance_bytes(agents))]
+    match message := read_frame(frame):
+        case Header():
+            _read_round(setup, sample.cited, state, frame)
+            return
+        case SetupFrame():
+            with _read_back("set-up"):
+                assert read_frame(message.pack()).setup.digest == message.setup.digest
+            setup, number, cited = message.setup, message.setup.first_round, FROM_SETUP
+            state = first_state(setup)
+        case StateFrame():
+            state, number, cited = unpack_state(setup, message.packed_state), number + 1, number
+        case _:
+            return
+    # A damaged set-up may name the other format, which lacks some kinds.
+    kind = sample.kind if setup.format_one == sample.shared.setup.format_one else Kind.RAW
+    shared = shared_round(setup, number, sample.shared.agents, state, cited)
+    payload = sample.payload[: max(0, shared.allowance_bytes)]
     with suppress(Refusal):
-        _read_round(setup, number, state, header.pack() + payload)
+        _read_round(setup, number - 1, state, Sample(shared, cited, kind, payload).frame)
 
 
 def frame_cases(random: Random, samples: list[Sample]) -> Iterator[Case]:
@@ -242,15 +331,20 @@ def frame_cases(random: Random, samples: list[Sample]) -> Iterator[Case]:
         sample, frame, controls = random.choice(prepared)
         if random.random() < 0.3:
             (frame,) = random.choices(controls, (5, 5, 1))
-        yield mutated(random, frame), partial(_read_frame, sample)
+        yield damaged(random, sample, frame), partial(_read_frame, sample)
 
 
 def _read_report(shared: SharedRound, data: bytes) -> None:
-    rewards = Report.read(data.removeprefix(MERGE_PREFIX)).rewards(
-        shared.setup.token, shared.agents
-    )
+    rewards = Report.read(data).rewards(shared.setup, shared.agents)
     assert rewards.shape == (shared.agents,)
     assert not np.isinf(rewards).any()
+
+
+def _resealed_report(shared: SharedRound, data: bytes) -> bytes:
+    if is_format_one(data):
+        return format_one.checked_report(shared.setup, shared.agents, data[:-1])
+    body = data[:-CHECK_BYTES]
+    return body + check_of(body, digest(shared.setup.token, shared.agents))
 
 
 def report_cases(random: Random, samples: list[Sample]) -> Iterator[Case]:
@@ -260,14 +354,18 @@ def report_cases(random: Random, samples: list[Sample]) -> Iterator[Case]:
         zeros, missing = random.choice((0, 1, 30)), random.choice((0, 0, 1, 30))
         pool = [*values, *[0.0] * zeros, *[np.nan] * missing]
         rewards = np.array(random.choices(pool, k=shared.agents))
-        prepared.append((shared, write_reports(shared.setup, shared.round, rewards)))
+        reports = write_reports(shared.setup, shared.round, rewards)
+        if shared.setup.format_one:
+            bodies = [format_one.converted(report) for report in reports]
+            reports += [format_one.checked_report(shared.setup, shared.agents, b) for b in bodies]
+        prepared.append((shared, reports))
     while True:
         shared, reports = random.choice(prepared)
         data = mutated(random, random.choice(reports))
         if random.random() < 0.5:
-            # A sound check byte, or nearly all damage would end in the same refusal.
-            covered = varint(shared.setup.token) + varint(shared.agents) + data[:-1]
-            data = data[:-1] + bytes([zlib.crc32(covered) & 0xFF])
+            data = _resealed_report(shared, data)
+        if random.random() < 0.1:
+            data = random.choice((MERGE_PREFIX, FORMAT_ONE_MERGE_PREFIX)) + data
         yield data, partial(_read_report, shared)
 
 

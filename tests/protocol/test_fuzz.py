@@ -5,15 +5,17 @@ from random import Random
 
 import pytest
 
+from bitbandit_controller.in_memory import MemoryController
 from bitbandit_controller.store.endpoint import Controller
-from bitbandit_protocol.errors import Invalid, Unauthorized
+from bitbandit_protocol.errors import Invalid, Refusal, Unauthorized
 from bitbandit_protocol.link.frames import Kind
+from bitbandit_protocol.link.reading import read_frame
 from bitbandit_protocol.link.setup import Setup, StateKind
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.payloads.codebook import Codebook
 from bitbandit_protocol.payloads.decoding import decode, first_state
 from bitbandit_protocol.payloads.shared_round import SharedRound
-from tests.fuzzer import Tally, corpus, fuzz, mutated
+from tests.fuzzer import Tally, corpus, damaged, fuzz, mutated, resealed
 
 
 @pytest.fixture(scope="module")
@@ -23,12 +25,42 @@ def samples():
 
 def test_the_corpus_has_every_kind_of_payload_and_codebook(samples):
     assert {sample.kind for sample in samples} == set(Kind) - {Kind.CONTROL, Kind.REPORT}
-    codebooks = [each.shared.state for each in samples if isinstance(each.shared.state, Codebook)]
+    models = [sample.shared.state.model for sample in samples]
+    codebooks = [model for model in models if isinstance(model, Codebook)]
     assert {(each.sparse, bool(each.pending)) for each in codebooks} >= {
         (False, False),
         (True, False),
         (False, True),
     }
+
+
+def test_the_corpus_has_both_formats_and_every_form_of_header(samples):
+    assert {sample.frame[0] >> 6 for sample in samples} == {1, 2}
+    details = {each.frame[0] & 7 for each in samples if not each.shared.setup.format_one}
+    assert details >= {0, 1, 3, 4, 5, 7}
+
+
+def test_the_corpus_is_valid_and_resealing_gives_its_own_checks(samples):
+    for sample in samples:
+        controller, controls = MemoryController(), sample.control_frames()
+        for message in controls:
+            controller.receive(message)
+        actions = decode(sample.shared, sample.kind, sample.payload).actions
+        assert controller.receive(sample.frame).actions.tolist() == actions.tolist()
+        assert read_frame(controls[0]).setup == sample.shared.setup
+        for message in (sample.frame, *controls):
+            assert resealed(sample, message) == message
+
+
+def test_every_single_bit_flip_of_a_frame_is_refused(samples):
+    for sample in (each for each in samples[::5] if not each.shared.setup.format_one):
+        controller, controls = MemoryController(), sample.control_frames()
+        for message in controls:
+            controller.receive(message)
+        for message in (sample.frame, *(each for each in controls if len(each) < 100)):
+            for bit in range(8 * len(message)):
+                with pytest.raises(Refusal):
+                    controller.receive((int.from_bytes(message) ^ 1 << bit).to_bytes(len(message)))
 
 
 @pytest.mark.parametrize("subject", ["frames", "reports"])
@@ -39,10 +71,11 @@ def test_damaged_messages_are_refused_or_decode_validly(subject):
     assert tally.accepted > 100
 
 
-def test_a_trellis_frame_is_refused_if_the_cap_leaves_no_payload():
-    setup = Setup(1, 1, 0, 1, "b", "default", 0, ("a", "b"), StateKind.ACTION_SHARES, 1.0, 6)
+@pytest.mark.parametrize("kind", [Kind.TRELLIS, Kind.INDICES])
+def test_a_frame_is_refused_if_the_cap_leaves_no_payload(kind):
+    setup = Setup(1, 1, 0, 1, "b", "default", 0, ("a", "b"), StateKind.ACTION_SHARES, 1.0, 7)
     with pytest.raises(Invalid, match="no room"):
-        decode(SharedRound(setup, 1, 8, first_state(setup)), Kind.TRELLIS, b"")
+        decode(SharedRound(setup, 1, 8, first_state(setup), 7), kind, b"")
 
 
 def test_a_controller_accepts_or_refuses_every_damaged_message(tmp_path, samples):
@@ -53,11 +86,11 @@ def test_a_controller_accepts_or_refuses_every_damaged_message(tmp_path, samples
         for message in (setup_frame, state_frame):
             tally.attempt(message, receive)
         for _ in range(8):
-            tally.attempt(mutated(random, sample.frame), receive)
+            tally.attempt(damaged(random, sample, sample.frame), receive)
     # These come last, for one that is accepted may replace or retire its bandit.
     for sample in samples:
         for message in (*sample.control_frames(), sample.frame):
-            tally.attempt(mutated(random, message), receive)
+            tally.attempt(damaged(random, sample, message), receive)
     controller.database.close()
     assert tally.failures == []
     assert tally.refused > 1500
@@ -71,8 +104,10 @@ def test_with_a_link_key_no_damaged_message_is_accepted(tmp_path, samples):
     frame = key.seal(sample.frame, binding(sample.shared.setup, 1))
     controller.receive(setup_frame, 0.0)
     for message in (setup_frame, frame) * 250:
-        if (damaged := mutated(random, message)) != message:
-            tally.attempt(damaged, partial(controller.receive, now=0.0))
+        body, tag = key.strip(message), message[-key.tag_bytes :]
+        for altered in (mutated(random, message), damaged(random, sample, body) + tag):
+            if altered != message:
+                tally.attempt(altered, partial(controller.receive, now=0.0))
     assert (tally.accepted, tally.failures) == (0, [])
     with pytest.raises(Unauthorized):
         controller.receive(key.seal(sample.frame, binding(sample.shared.setup, 2)), 0.0)

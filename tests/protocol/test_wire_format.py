@@ -1,143 +1,114 @@
-"""The vectors in docs/wire-format.md, read from the page itself."""
+"""The vectors in docs/wire-vectors.json, and those that docs/wire-format.md annotates."""
 
-from dataclasses import replace
-from pathlib import Path
+import json
+import re
+from dataclasses import asdict
 
 import numpy as np
 import pytest
 
-from bitbandit_controller.receiver import Receiver
-from bitbandit_protocol.codes.randomness import Purpose, round_key, word
-from bitbandit_protocol.errors import Invalid
-from bitbandit_protocol.link.control import MERGE_PREFIX, RetireFrame, SetupFrame, read_control
-from bitbandit_protocol.link.frames import Header
-from bitbandit_protocol.link.reports import Report, write_reports
-from bitbandit_protocol.link.setup import Setup, StateKind
+from bitbandit_controller.in_memory import MemoryController
+from bitbandit_protocol.codes.randomness import word
+from bitbandit_protocol.codes.range_code import Interval, read_symbols
+from bitbandit_protocol.errors import Refusal
+from bitbandit_protocol.link.control import ControlType, RetireFrame
+from bitbandit_protocol.link.frames import Kind
+from bitbandit_protocol.link.reading import read_frame
+from bitbandit_protocol.link.reports import Report
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
-from bitbandit_protocol.payloads.codebook import Centroid, Codebook
-from bitbandit_protocol.payloads.decoding import DECODERS, unpack_state
+from tests.protocol import wire_vectors
 
-PAGE = (Path(__file__).parents[2] / "docs/wire-format.md").read_text(encoding="utf-8")
-
-_B = Setup(1, 5, 0, 1, "b", "c", 7, tuple("01234567"), StateKind.CODEBOOK, 3.0, keep_rounds=100)
-SETUPS = {
-    "b": _B,
-    "t": replace(
-        _B,
-        handle=2,
-        token=6,
-        name="t",
-        state_kind=StateKind.ACTION_SHARES,
-        bits_per_agent=1.5,
-        window_bits=(20, 8, 10),
-    ),
-    "h": replace(
-        _B,
-        handle=3,
-        token=7,
-        name="h",
-        bits_per_agent=1.0,
-        fallback=2,
-        holdout_parts=32768,
-        uniform_actions=(2, 5),
-    ),
-}
+TEXT = wire_vectors.PATH.read_text(encoding="utf-8")
+PAGE = wire_vectors.PATH.with_name("wire-format.md").read_text(encoding="utf-8")
+VECTORS = json.loads(TEXT)
+MESSAGES = [message for messages in VECTORS["bandits"].values() for message in messages]
+# A merge prefix is part of a report, and the kinds from 8 up are only in format 1.
+KINDS = {kind.name.lower() for kind in (*Kind, *ControlType) if kind < 8} - {"control", "merge"}
 
 
-def table(heading):
-    """The rows under a heading, each by column title."""
-    section = PAGE.split(f"# {heading}\n")[1].split("\n#")[0]
-    lines = [line.replace("`", "") for line in section.splitlines() if line.startswith("|")]
-    titles, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
-    return [dict(zip(titles, row, strict=True)) for row in rows]
+def test_the_file_is_what_the_code_writes():
+    assert wire_vectors.text() == TEXT, (
+        "the format changed; if that is meant, run python -m tests.protocol.wire_vectors"
+    )
 
 
-CONTROL = {row["Frame"]: bytes.fromhex(row["Bytes"]) for row in table("Control vectors")}
-ROUNDS = table("Round vectors")
+def test_every_kind_of_message_has_a_vector():
+    assert {message["kind"] for message in MESSAGES} == KINDS
 
 
-def receive(receiver, states, frame):
-    served, state = receiver.receive(Header.read(frame), frame, lambda _, cited: states.get(cited))
-    states[served.number] = state
-    return served
-
-
-def played_until(name, number):
-    """A receiver and its states, after a bandit's rounds before `number`."""
-    receiver, states = Receiver([SETUPS[name]]), {}
-    if name == "t":
-        message = read_control(CONTROL["marginal"])
-        states[message.number] = unpack_state(SETUPS[name], message.packed_state)
-    for row in ROUNDS:
-        if row["Bandit"] == name and int(row["t"]) < number:
-            receive(receiver, states, bytes.fromhex(row["Header"] + row["Payload"]))
-    return receiver, states
+def test_the_page_annotates_a_vector_of_every_kind():
+    kinds = {message["bytes"]: message["kind"] for message in MESSAGES}
+    annotated = [
+        " ".join(line.split("  ")[0] for line in block.splitlines() if line[0] != " ")
+        for block in re.findall(r"```text\n(.*?)```", PAGE.split("\n## Vectors\n")[1], re.S)
+    ]
+    assert [each for each in annotated if each not in kinds] == []
+    assert {kinds[each] for each in annotated} == KINDS
 
 
 def test_shared_randomness():
-    assert {row["Call"]: int(row["Value"], 16) for row in table("Vectors")} == {
-        "word(0, 0)": word(0, 0),
-        "word(word(7, 1), 0)": round_key(7, 1, Purpose.SAMPLE),
-    }
+    for row in VECTORS["words"]:
+        assert word(int(row["key"], 16), row["counter"]) == int(row["word"], 16)
 
 
-def test_setups():
-    frames = {row["Bandit"]: bytes.fromhex(row["Bytes"]) for row in table("Set-up vectors")}
-    assert frames == {name: setup.pack(0) for name, setup in SETUPS.items()}
-    for name, frame in frames.items():
-        assert read_control(frame) == SetupFrame(SETUPS[name], 0)
+@pytest.mark.parametrize("row", VECTORS["range_code"])
+def test_range_coded_symbols(row):
+    payload, first = bytes.fromhex(row["payload"]), Interval(row["start"], row["stop"])
+    bounds, rest = np.array(row["bounds"]), (row["agents"], row["full"], row["reserve"])
+    assert read_symbols(payload, bounds, first, *rest).tolist() == row["symbols"]
 
 
-def test_state_and_retire_frames():
-    messages = {name: read_control(frame) for name, frame in CONTROL.items()}
-    assert {name: message.pack() for name, message in messages.items()} == CONTROL
-    assert messages["retire"] == RetireFrame(1, 5)
-    codebook, marginal = messages["codebook"], messages["marginal"]
-    assert (codebook.handle, codebook.setup_version, codebook.number) == (1, 0, 4)
-    weighted = Centroid(tuple(range(8)), (0, 0, 0, 0, 1, 0, 0, 3))
-    expected = Codebook(8, (Centroid((3,)), Centroid((0, 1)), weighted), (1, 2, 2))
-    assert unpack_state(_B, codebook.packed_state) == expected == played_until("b", 5)[1][4]
-    assert expected.packed == codebook.packed_state
-    weights = unpack_state(SETUPS["t"], marginal.packed_state).weights
-    assert weights.tolist() == [15 << 20, 1 << 20, 0, 0, 0, 0, 0, 0]
+def check_frame(controller, vector, frame):
+    """Returns what the frame's tag is bound to."""
+    served, message = controller.receive(frame), read_frame(frame)
+    (setup,) = controller.receiver.setups
+    match vector["kind"]:
+        case "setup":
+            assert json.loads(json.dumps(asdict(setup))) == vector["setup"]
+            assert message.current_round == vector["current_round"]
+            assert setup.digest == vector["digest"]
+            return SELF_CONTAINED
+        case "retire":
+            assert message == RetireFrame(setup.handle, setup.token)
+            return SELF_CONTAINED
+        case "state":
+            assert controller.states[vector["number"]].packed.hex(" ") == vector["state"]
+            return binding(setup, 0)
+    assert message.kind.name.lower() == vector["kind"]
+    assert (message.citation.handle, message.size_bytes) == (setup.handle, vector["header_bytes"])
+    assert message.was_built_on(frame, vector["context"], setup.version)
+    assert (served.number, served.actions.tolist()) == (vector["round"], vector["actions"])
+    assert controller.states[served.number].packed.hex(" ") == vector["state_after"]
+    return binding(setup, served.number)
 
 
-def test_every_payload_kind_has_a_vector():
-    assert {row["Kind"] for row in ROUNDS} == {kind.name.lower() for kind in DECODERS}
-    assert (ROUNDS[0]["Payload"], ROUNDS[0]["Actions"]) == ("c4", "6 1")
-
-
-@pytest.mark.parametrize("row", ROUNDS, ids=lambda row: row["Bandit"] + row["t"])
-def test_a_round_gives_its_actions_and_is_refused_if_cut_short(row):
-    frame = bytes.fromhex(row["Header"] + row["Payload"])
-    header = Header.read(frame)
-    assert (header.kind.name.lower(), header.pack().hex(" ")) == (row["Kind"], row["Header"])
-    assert header.handle == SETUPS[row["Bandit"]].handle
-    receiver, states = played_until(row["Bandit"], int(row["t"]))
-    for length in range(len(frame)):
-        with pytest.raises(Invalid):
-            receive(receiver, states, frame[:length])
-    served = receive(receiver, states, frame)
-    assert served.number == int(row["t"])
-    assert served.actions.tolist() == [int(action) for action in row["Actions"].split()]
-
-
-@pytest.mark.parametrize("row", table("Report vectors"), ids=lambda row: row["Report"])
-def test_a_report_gives_its_rewards(row):
-    data = bytes.fromhex(row["Bytes"])
-    assert data.startswith(MERGE_PREFIX) == (row["Report"] == "merge")
-    data = data.removeprefix(MERGE_PREFIX)
-    rewards = np.array([np.nan if each == "-" else float(each) for each in row["Rewards"].split()])
+def read_report(controller, data):
     report = Report.read(data)
-    assert (report.handle, report.round) == (_B.handle, int(row["t"]))
-    np.testing.assert_array_equal(report.rewards(_B.token, len(rewards)), rewards)
-    setup = replace(_B, max_frame_bytes=len(data)) if row["Report"] == "part" else _B
-    assert write_reports(setup, report.round, rewards) == [data]
+    if (served := controller.rounds.get(report.round)) is None:
+        raise Refusal("no such round")
+    return report, served.setup, report.rewards(served.setup, len(served.actions))
 
 
-def test_tags():
-    rows, key = table("Tag vectors"), LinkKey(b"0123456789abcdef")
-    for row, bound_to in zip(rows, (binding(_B, 1), SELF_CONTAINED), strict=True):
-        assert bytes.fromhex(row["Binding"]) == bound_to
-        message = bytes.fromhex(row["Bytes"])
-        assert key.seal(message, bound_to) == message + bytes.fromhex(row["Tag"])
+def check_report(controller, vector, data):
+    """Returns what the report's tag is bound to."""
+    report, setup, rewards = read_report(controller, data)
+    assert (report.handle, report.round) == (setup.handle, vector["round"])
+    assert report.merges == vector["merges"]
+    np.testing.assert_array_equal(rewards, np.array(vector["rewards"], float))
+    return binding(setup, report.round)
+
+
+@pytest.mark.parametrize("name", VECTORS["bandits"])
+def test_each_message_means_what_the_file_says_and_is_refused_if_cut_or_flipped(name):
+    controller, key = MemoryController(), LinkKey(VECTORS["link_key"].encode())
+    for vector in VECTORS["bandits"][name]:
+        data, is_report = bytes.fromhex(vector["bytes"]), vector["kind"] == "report"
+        cut = [data[:length] for length in range(len(data))]
+        number = int.from_bytes(data)
+        flipped = [(number ^ 1 << bit).to_bytes(len(data)) for bit in range(8 * len(data))]
+        for damaged in cut + flipped:
+            with pytest.raises(Refusal):
+                read_report(controller, damaged) if is_report else controller.receive(damaged)
+        bound_to = (check_report if is_report else check_frame)(controller, vector, data)
+        assert bound_to.hex(" ") == vector["binding"]
+        key.verify(data + bytes.fromhex(vector["tag"]), bound_to)

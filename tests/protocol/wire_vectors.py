@@ -1,0 +1,211 @@
+"""Rewrites docs/wire-vectors.json: `python -m tests.protocol.wire_vectors`."""
+
+import json
+import re
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+
+from bitbandit_protocol.codes.bits import BitWriter
+from bitbandit_protocol.codes.randomness import word
+from bitbandit_protocol.codes.range_code import Interval, read_symbols, write_symbols
+from bitbandit_protocol.link.control import MERGE_PREFIX, RetireFrame, SetupFrame, StateFrame
+from bitbandit_protocol.link.frames import FROM_SETUP, VERSION, Citation, Kind
+from bitbandit_protocol.link.reports import Report, write_reports
+from bitbandit_protocol.link.setup import Setup, StateKind
+from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
+from bitbandit_protocol.payloads import cluster
+from bitbandit_protocol.payloads.codebook import Centroid, Codebook
+from bitbandit_protocol.payloads.decoding import decode, first_state
+from bitbandit_protocol.payloads.indices import Mode, Table, write_indices
+from bitbandit_protocol.payloads.marginal import Marginal
+from bitbandit_protocol.payloads.raw import write_raw
+from bitbandit_protocol.payloads.shared_round import SharedRound, State
+from bitbandit_protocol.payloads.shares import Shares
+
+PATH = Path(__file__).parents[2] / "docs/wire-vectors.json"
+LINK_KEY = "0123456789abcdef"
+_BASE = Setup(1, 5, 0, 1, "b", "c", 7, tuple("0123"), StateKind.ACTION_SHARES, 2.0)
+
+
+class Script:
+    """One bandit's messages, in the order that they are sent, each with what it means."""
+
+    def __init__(self, **fields):
+        self.setup, self.messages = replace(_BASE, **fields), []
+        self.states, self.newest = {FROM_SETUP: first_state(self.setup)}, FROM_SETUP
+        frame = SetupFrame(self.setup, 0).pack()
+        meaning = {"setup": asdict(self.setup), "current_round": 0, "digest": self.setup.digest}
+        self.add("setup", "the set-up", frame, SELF_CONTAINED, **meaning)
+
+    def add(self, kind, shows, message, bound_to, **meaning):
+        tag = LinkKey(LINK_KEY.encode()).seal(message, bound_to)[len(message) :]
+        entry = {"kind": kind, "shows": shows, "bytes": message.hex(" "), **meaning}
+        self.messages.append(entry | {"binding": bound_to.hex(" "), "tag": tag.hex(" ")})
+
+    def round(self, shows, kind, number, agents, write, cited=None):
+        """`write` makes the payload. The frame cites the newest state unless told another."""
+        cited = self.newest if cited is None else cited
+        state = self.states[cited]
+        citation = Citation.of(self.setup.handle, agents, number, cited, state.agents)
+        shared = SharedRound(self.setup, number, agents, state, citation.size_bytes)
+        decoded = decode(shared, kind, payload := write(shared))
+        self.states[number], self.newest = shared.state_after(decoded), number
+        self.add(
+            *(kind.name.lower(), shows, citation.frame(kind, payload, shared.context)),
+            binding(self.setup, number),
+            round=number,
+            header_bytes=citation.size_bytes,
+            context=shared.context,
+            actions=decoded.actions.tolist(),
+            state_after=self.states[number].packed.hex(" "),
+        )
+
+    def state(self, shows, number, state):
+        self.states[number], self.newest = state, number
+        frame = StateFrame(self.setup.handle, self.setup.version, number, state.packed).pack()
+        packed = state.packed.hex(" ")
+        self.add("state", shows, frame, binding(self.setup, 0), number=number, state=packed)
+
+    def report(self, shows, number, rewards, merges=False):
+        """`rewards` has None for an agent with none. Each part lists only those that it holds."""
+        for report in write_reports(self.setup, number, np.array(rewards, float)):
+            held = Report.read(report).rewards(self.setup, len(rewards)).tolist()
+            self.add(
+                *("report", shows, MERGE_PREFIX * merges + report, binding(self.setup, number)),
+                round=number,
+                merges=merges,
+                rewards=[None if np.isnan(each) else each for each in held],
+            )
+
+    def retire(self):
+        frame = RetireFrame(self.setup.handle, self.setup.token).pack()
+        self.add("retire", "the bandit's end", frame, SELF_CONTAINED)
+
+
+def _digits(text):
+    return np.array([int(digit) for digit in text])
+
+
+def _raw(actions):
+    return lambda shared: write_raw(shared, _digits(actions))
+
+
+def _indices(clusters, table=Table.TRACKED, rest_samples=False):
+    return lambda shared: write_indices(shared, Mode(table, rest_samples), _digits(clusters))[0]
+
+
+def _given(payload):
+    return lambda _: bytes.fromhex(payload)
+
+
+def _codewords(clusters, new=None):
+    """With `new`, what is left of the change to it comes first."""
+
+    def write(shared):
+        old, writer = shared.state.model, BitWriter(shared.allowance_bytes)
+        if new:
+            old.write_change(change := BitWriter(), new)
+            writer.write_bits(change.bits[8 * len(old.pending) :][: writer.free_bits])
+        cluster.write_indices(writer, shared, new or old, _digits(clusters))
+        return writer.to_bytes()
+
+    return write
+
+
+def _shares():
+    script = Script()
+    script.round("citing the set-up", Kind.RAW, 1, 2, _raw("31"))
+    script.round("a new size", Kind.INDICES, 2, 8, _indices("00200100"))
+    script.round("a steady header", Kind.INDICES, 3, 8, _indices("10020030"))
+    script.round("an empty payload", Kind.RAW, 4, 8, _given(""))
+    weights = np.array([12 << 20, 2 << 20, 1 << 20, 0, 1 << 20])
+    script.state("shares", 5, State(Shares(Marginal(weights)), 16))
+    script.round("a payload that is not full", Kind.INDICES, 6, 16, _indices("0000100000400000"))
+    for table in Table:
+        for samples in (False, True):
+            shows = f"table {table}, cut off; the rest {'sample' if samples else 'join'}"
+            write = _indices("1042130213021302", table, samples)
+            script.round(shows, Kind.INDICES, script.newest + 1, 16, write)
+    script.round("an age of 10", Kind.RAW, 15, 3, _raw("123"), cited=5)
+    script.round("an age of 285", Kind.RAW, 300, 3, _raw("210"))
+    script.round("a late frame", Kind.RAW, 16, 3, _raw("012"), cited=15)
+    script.report("ones", 1, [1, 0])
+    script.report("a fetch notice", 1, [None, None])
+    script.report("float32", 15, [0.5, None, 0])
+    script.report("float64", 300, [0.1, 1, 0])
+    script.report("the merge prefix", 1, [1, 0], merges=True)
+    script.retire()
+    return script
+
+
+def _trellis():
+    script = Script(handle=2, token=6, name="t", bits_per_agent=1.5, window_bits=(20, 8, 10))
+    script.round("the first shares", Kind.TRELLIS, 1, 10, _given("b53c"))
+    script.round("shares that have moved", Kind.TRELLIS, 2, 20, _given("0f1e2d3c"))
+    return script
+
+
+def _codebooks():
+    fields = {"actions": tuple("01234567"), "state_kind": StateKind.CODEBOOK, "bits_per_agent": 3.0}
+    script = Script(handle=3, token=7, name="k", **fields)
+    weighted = Centroid(tuple(range(8)), (0, 0, 0, 0, 1, 0, 0, 3))
+    new = Codebook(8, (Centroid((3,)), Centroid((0, 1)), weighted), (1, 2, 2))
+    script.round("the first codebook", Kind.CLUSTER, 1, 3, _codewords("614"))
+    script.round("a change left pending", Kind.CHANGE, 2, 10, _codewords("0" * 10, new))
+    script.round("its end, and a cut", Kind.CHANGE, 3, 16, _codewords("0120" * 4, new))
+    script.round("sampling", Kind.CLUSTER, 4, 16, _codewords("0122" * 4))
+    script.state("a codebook", 6, State(new, 0))
+    script.round("an age of 0", Kind.CLUSTER, 6, 4, _codewords("0120"))
+    return script
+
+
+def _options():
+    fields = {"max_frame_bytes": 9, "keep_rounds": 100, "external": True, "notice_ms": 1000}
+    uniform = {"holdout_parts": 16384, "exploration_parts": 16384, "uniform_actions": (1, 2)}
+    script = Script(handle=4, token=8, name="h", fallback=2, **fields, **uniform)
+    script.round("the fallback, and uniform play", Kind.RAW, 1, 40, _given(""))
+    write = _indices("1221" * 10, rest_samples=True)
+    script.round("the frame cap, and a reserve", Kind.INDICES, 2, 40, write)
+    script.report("a part, with a check of one byte", 2, [1, 0, 0, 1] * 10)
+    return script
+
+
+def _range_code(symbols, allowance_bytes, reserve):
+    bounds, first = np.array([0, 50000, 60000, 65000, 65536]), Interval(28672, 36864)
+    payload, _ = write_symbols(_digits(symbols), bounds, first, allowance_bytes, reserve)
+    full = len(payload) == allowance_bytes
+    return {
+        "payload": payload.hex(" "),
+        "bounds": bounds.tolist(),
+        **first._asdict(),
+        "agents": len(symbols),
+        "full": full,
+        "reserve": reserve,
+        "symbols": read_symbols(payload, bounds, first, len(symbols), full, reserve).tolist(),
+    }
+
+
+def text():
+    scripts = (_shares(), _trellis(), _codebooks(), _options())
+    vectors = {
+        "format": VERSION,
+        "link_key": LINK_KEY,
+        "words": [
+            {"key": f"{key:016x}", "counter": counter, "word": f"{word(key, counter):016x}"}
+            for key, counter in ((0, 0), (7, 1), (word(7, 1), 0))
+        ],
+        "range_code": [
+            _range_code("0010203000310020", allowance_bytes, reserve)
+            for allowance_bytes, reserve in ((9, 0), (3, 0), (3, 536), (1, 0))
+        ],
+        "bandits": {script.setup.name: script.messages for script in scripts},
+    }
+    # Each list of plain values goes on one line.
+    spread = json.dumps(vectors, indent=2)
+    return re.sub(r"\[[^][{}]*]", lambda found: json.dumps(json.loads(found[0])), spread) + "\n"
+
+
+if __name__ == "__main__":
+    PATH.write_text(text(), encoding="utf-8")
