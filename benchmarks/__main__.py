@@ -12,6 +12,7 @@ NAMES = (
     "round_trip",
     "features",
     "drift",
+    "seasons",
     "logs",
     "lossy",
     "thin_link",
