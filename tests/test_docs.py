@@ -41,7 +41,7 @@ def test_the_readme_goes_from_curl_to_measured_bytes(own_rig, tmp_path):
     _, played, fetched, rewarded, layers, socket = map(json.loads, calls.splitlines())
     assert (played["payload_bytes"], played["frame_bytes"], len(fetched["actions"])) == (
         25,
-        31,
+        32,
         100,
     )
     assert rewarded["delivered"]

@@ -35,14 +35,6 @@ class Scores:
         chosen = random.random(len(self.draws)) < share
         self.draws[chosen] = random.permuted(self.draws[chosen], axis=1)
 
-    def is_barred_anywhere(self, cluster: int) -> bool:
-        """Of an action, or of the even cluster that follows the last action."""
-        return bool(
-            (
-                self.centre[:, cluster if cluster < self.centre.shape[1] else slice(None)] == BARRED
-            ).any()
-        )
-
     def best_actions(self, agents: int) -> Integers:
         return _best_columns(self.draws).take(self.group_of_agent[:agents])
 

@@ -260,14 +260,14 @@ def test_the_linear_learner_scales_raw_numbers(scale, offset):
     assert right.mean() > 0.93
 
 
-def test_objects_are_names_under_other_learners_and_numbers_are_refused():
-    bandit = LocalBandit(actions=["a"], bits_per_agent=1)
+def test_objects_are_names_under_thompson_and_numbers_are_refused():
+    bandit = LocalBandit(actions=["a"], bits_per_agent=1, learner="thompson")
     bandit.reward(
         bandit.decide([{"os": "x", "new": True}, {"new": True, "os": "x", "n": None}, "p"]).round,
         [1] * 3,
     )
     assert pulls(bandit, '{"new":true,"os":"x"}') == [2]
-    with pytest.raises(bitbandit.Invalid, match='needs learner "linear"'):
+    with pytest.raises(bitbandit.Invalid, match="thompson learner does not take"):
         bandit.decide([{"age": 30}])
     for bad in (float("nan"), 10**400, [1], {"a": 1}):
         with pytest.raises(bitbandit.Invalid):

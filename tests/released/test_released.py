@@ -29,6 +29,7 @@ from tests.released.scenario import (
 
 # How contexts that are objects share evidence may change, so their means need not be kept.
 LOOSE_MEANS = {"categories"}
+GROWING = ("/setup", "/to_controller/total", "/bytes", "bits_per_agent")
 CLEAR_LEAD = 0.3
 NEW_ROUNDS = 2
 
@@ -46,7 +47,8 @@ def fixture_bytes(name):
 
 def assert_kept(old, new, where):
     """`new` says all that `old` did. Its objects may have more keys, at any depth."""
-    if old == new:
+    # The upgrade sends each bandit's set-up again, which these counts include.
+    if old == new or (where.startswith("wire/") and where.endswith(GROWING) and new > old):
         return
     if isinstance(old, dict) and isinstance(new, dict):
         for key, value in old.items():

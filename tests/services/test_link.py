@@ -66,7 +66,9 @@ def test_killing_both_with_a_reward_pending_changes_no_frame(own_rig):
     assert [rig.round(broken) for _ in range(10)] == expected[10:]
     for number in range(1, 21):
         frames = (rig.show(f"{path}/rounds/{number}")["frame_hex"] for path in (straight, broken))
-        assert len({frame[:8] + frame[10:] for frame in frames}) == 1  # All but the handle.
+        assert (
+            len({frame[:2] + frame[8:] for frame in frames}) == 1
+        )  # All but the check and handle.
 
 
 def test_frames_wait_for_the_controller_and_a_wiped_one_is_set_up_again(own_rig):

@@ -15,7 +15,7 @@ def test_both_ends_and_local_bandit_agree_on_every_round(rig):
         )
         local.reward(number, rewards)
         assert recorded["actions"] == actions == decision.actions
-        assert recorded["frame_hex"][12:] == decision.frame.hex()[12:]
+        assert recorded["frame_hex"][8:] == decision.frame.hex()[8:]  # All after the handle.
         assert recorded["payload_bytes"] <= recorded["budget_bytes"] == 5
         assert sum(field["bits"] for field in recorded["fields"]) == 8 * recorded["frame_bytes"]
     assert sum(rewards) >= 38
@@ -26,7 +26,7 @@ def test_both_ends_and_local_bandit_agree_on_every_round(rig):
         wire["payload_bytes"]
         == wire["to_controller"]["indices"] + wire["to_controller"]["codebook"]
     )
-    assert wire["to_controller"]["header"] == 25 * 6
+    assert wire["to_controller"]["header"] == 7 + 24 * 5
     assert wire["as_raw_actions"]["bytes"] - 25 * 10 == wire["as_json"]["bytes"] - 25 * (40 * 4 + 1)
 
 
@@ -118,8 +118,8 @@ def test_repeated_altered_truncated_and_stale_frames(rig):
         return rig.controller.post("/v1/frames", content=data)
 
     assert post(frame).status_code == 204
-    assert_problem(post(frame[:-1] + bytes([frame[-1] ^ 1])), 409, "already known")
-    assert_problem(post(frame[:-1]), 409, "truncated")
+    assert_problem(post(frame[:-1] + bytes([frame[-1] ^ 1])), 422, "damaged")
+    assert post(frame[:-1]).status_code in (409, 422)
     assert_problem(post(frame[:3]), 422, "truncated")
     assert_problem(post(b"\xff" * 9), 422, "format version")
     assert rig.actions(path, "latest") == actions

@@ -5,7 +5,12 @@ from collections import Counter
 import numpy as np
 
 from bitbandit_decision_maker.learning import crosses
-from bitbandit_decision_maker.learning.change import WATCH_COLUMNS, is_alarmed
+from bitbandit_decision_maker.learning.change import (
+    TOLERANCE,
+    WATCH_COLUMNS,
+    is_alarmed,
+    next_tolerance,
+)
 from bitbandit_decision_maker.learning.crosses import Crosses
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.fading import Fading
@@ -22,8 +27,8 @@ _MOST_CANDIDATES = 1024
 # An action's residuals are watched for these shifts, in deviations. Smaller ones are also what a
 # regression shows when it fits only roughly.
 _SHIFTS = (0.6, 1.0)
-# When one action's rewards change, the others' may have too. They keep this much evidence.
-_KEPT_BY_OTHERS = 0.25
+# Weights with a cosine above this are taken to be the same.
+_ALIKE = 0.7
 
 
 class FeatureModel:
@@ -36,6 +41,7 @@ class FeatureModel:
         self._candidates: Counter[Term] = Counter()
         self._watches = np.zeros((action_count, WATCH_COLUMNS))
         self._crosses_faded_to = 0
+        self._old_preferences: Floats = np.zeros((0, 0))
 
     def widen(self, action_count: int) -> None:
         if extra := action_count - len(self._watches):
@@ -83,12 +89,8 @@ class FeatureModel:
         if len(self._candidates) > _MOST_CANDIDATES:
             self._candidates = Counter(dict(self._candidates.most_common(_MOST_CANDIDATES // 2)))
 
-    def learn(self, evidence: Evidence) -> tuple[Floats, Floats | None]:
-        """Returns the model's mean for each entry.
-
-        If the evidence shows a change, it also returns the share of its old evidence that each
-        action has kept.
-        """
+    def learn(self, evidence: Evidence) -> Floats:
+        """Returns the model's mean for each entry."""
         self._admit_terms(evidence)
         regression, features, counts = self.regression, evidence.table.features, evidence.counts
         regression.learn(evidence)
@@ -106,26 +108,40 @@ class FeatureModel:
         )
         keys = self._keys(features, rows)
         left = self._crosses.learn(keys, evidence.contexts, evidence.actions, counts, residuals)
-        means = (sums - left) / np.maximum(counts, 1)
-        return means, self._forget_changes(evidence, left) if evidence.played else None
+        if evidence.played:
+            self._forget_changes(evidence, left)
+        return (sums - left) / np.maximum(counts, 1)
 
-    def _forget_changes(self, evidence: Evidence, residuals: Floats) -> Floats | None:
-        count = len(self._watches)
+    def _forget_changes(self, evidence: Evidence, residuals: Floats) -> None:
+        count, watches = len(self._watches), self._watches
         excess, pulls = (
             np.bincount(evidence.actions, x, count) for x in (residuals, evidence.counts)
         )
         changed = [
             action
-            for action in pulls.nonzero()[0].tolist()
-            if is_alarmed(self._watches[action], excess[action], pulls[action], _SHIFTS)
+            for action in excess.nonzero()[0].tolist()
+            if is_alarmed(watches[action], excess[action], pulls[action], _SHIFTS, count)
         ]
-        if not changed:
-            return None
-        kept = np.full(count, _KEPT_BY_OTHERS ** len(changed))
-        kept[changed] = 0
-        self.regression.rescale(kept)
+        if changed and not self._forgot_needlessly():
+            self.forget()
+
+    def forget(self) -> None:
+        self.regression.rescale(kept := np.zeros(len(self._watches)))
         self._crosses.rescale(kept)
-        return kept
+        self._watches[:, :4] = 0
+
+    def _forgot_needlessly(self) -> bool:
+        """At an alarm: whether the weights that were last forgotten have only come back."""
+        old, new = self._old_preferences, self.regression.preferences()
+        self._old_preferences = new
+        if not old.size:
+            return False
+        common = new[: len(old), : old.shape[1]]
+        needless = (old * common).sum() > _ALIKE * np.linalg.norm(old) * np.linalg.norm(common)
+        self._watches[:, TOLERANCE] = next_tolerance(self._watches[0, TOLERANCE], needless)
+        if needless:
+            self._old_preferences = np.zeros((0, 0))
+        return bool(needless)
 
     def snapshot(self) -> Snapshot:
         return (
@@ -134,6 +150,7 @@ class FeatureModel:
             | {
                 "candidates": [[*term, count] for term, count in self._candidates.items()],
                 "watches": self._watches,
+                "old_preferences": self._old_preferences,
                 "crosses_faded_to": self._crosses_faded_to,
             }
         )
@@ -141,5 +158,6 @@ class FeatureModel:
     def restore(self, snapshot: Snapshot) -> None:
         self.regression.restore(snapshot)
         self._crosses.restore(snapshot)
+        self._old_preferences = snapshot["old_preferences"]
         self._candidates = Counter({(key, value): n for key, value, n in snapshot["candidates"]})
         self._watches, self._crosses_faded_to = snapshot["watches"], snapshot["crosses_faded_to"]

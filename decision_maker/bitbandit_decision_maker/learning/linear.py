@@ -1,5 +1,7 @@
 """Linear Thompson sampling: the regression alone, with a column for every term."""
 
+import math
+
 import numpy as np
 
 from bitbandit_decision_maker.learning.draws import OPTIMISM, Belief
@@ -10,8 +12,9 @@ from bitbandit_decision_maker.learning.regression import (
     Regression,
     most_columns,
 )
-from bitbandit_decision_maker.request.contexts import ContextTable
+from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.request.features import Features
+from bitbandit_decision_maker.scores import Scores
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_CELLS
@@ -70,6 +73,28 @@ class LinearLearner(Learner):
     def belief(self, contexts: ContextTable, live: Integers, round_number: int) -> Belief:
         means, deviations = self._posteriors(contexts, live)
         return Belief(means + OPTIMISM * deviations, NARROWING * deviations, means - deviations)
+
+    def scores(
+        self,
+        contexts: Contexts,
+        live: Integers,
+        round_number: int,
+        key: int,
+        in_flight: Floats | None = None,
+    ) -> Scores:
+        """A straight line through chances flatters poor actions, and a budget settles for them.
+
+        To first order the log odds are linear in the fit, so scores are bent as odds would be. That
+        keeps their order, and so changes nothing when the budget is ample.
+        """
+        scores = super().scores(contexts, live, round_number, key, in_flight)
+        if not self.unbounded and self._regression.scale.count:
+            rate = min(max(self._regression.scale.mean, 1e-3), 1 - 1e-3)
+            deviation = math.sqrt(rate * (1 - rate))
+            for values in (scores.draws, scores.centre):
+                odds = math.log(rate / (1 - rate)) + values / deviation
+                values[:] = (odds.clip(0) + np.log1p(np.exp(-np.abs(odds)))) * (deviation / rate)
+        return scores
 
     def action_pulls(self) -> Floats:
         return self._regression.pulls

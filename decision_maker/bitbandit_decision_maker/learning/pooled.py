@@ -77,16 +77,19 @@ class PooledLearner(PooledTable):
             named = evidence.of_rows(~is_object)
             self._learn_rows(self._rows_made(named.table), named)
 
+    def _forget_all(self) -> None:
+        super()._forget_all()
+        if self._model:
+            self._model.forget()
+
     def _learn_objects(self, evidence: Evidence) -> None:
         if not self._model:
             self._start_model(FeatureModel(self.fading, self.table.shape[2]))
         assert self._model
-        means, kept_shares = self._model.learn(evidence)
+        means = self._model.learn(evidence)
         rows = self._admitted(evidence)
         self._measure_straying(rows.take(evidence.contexts), evidence, means)
         self._learn_rows(rows[rows > 0], evidence.of_rows(rows > 0))
-        if kept_shares is not None:
-            self._forget(np.fromiter(self._object_rows.values(), np.int32), kept_shares[None])
 
     def _admitted(self, evidence: Evidence) -> Integers:
         """Each object's row, made now if it has earned one, or 0."""
@@ -154,6 +157,10 @@ class PooledLearner(PooledTable):
         # A context that has come again may do so often, so how it strays is worth exploring.
         modelled[2] = np.hypot(modelled[2], (outcomes > 0) * NARROWING * unit * straying**0.5)
         blended = list(self._belief(rows, live, round_number))
+        # For a context with a row, the table's doubt is a fitted one, and the model's only a guess.
+        known = outcomes[:, 0] > 0
+        for own, model in zip(blended[1:], modelled[1:], strict=True):
+            model[known] = np.minimum(model[known], own[places[known]])
         for own, model in zip(blended, modelled, strict=True):
             own[places] += trust * (model - own[places])
         return blended

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bitbandit_decision_maker.learning import pooling
-from bitbandit_decision_maker.learning.change import WATCH_COLUMNS, changed_rows
+from bitbandit_decision_maker.learning.change import WATCH_COLUMNS, changed_rows, ends_silence
 from bitbandit_decision_maker.learning.draws import NARROWING, OPTIMISM, Belief
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.learner import Snapshot
@@ -44,6 +44,18 @@ class PooledTable(TabularLearner):
         names = (name for name, stays in zip(self.row_of, kept.tolist(), strict=True) if stays)
         self.row_of = {name: row for row, name in enumerate(names, 1)}
 
+    def _count(self, evidence: Evidence) -> None:
+        if evidence.played and ends_silence(self.scale, evidence):
+            self._forget_all()
+        super()._count(evidence)
+
+    def _forget_all(self) -> None:
+        self._forget(np.arange(len(self.row_of) + 1))
+
+    def _forget(self, rows: Integers) -> None:
+        self._rescale(rows, np.zeros((1, 1)))
+        self._forgotten_through[rows] = self.faded_to[rows]
+
     def learn(self, evidence: Evidence) -> None:
         self._count(evidence)
         self._learn_rows(self._rows_made(evidence.table), evidence)
@@ -62,11 +74,7 @@ class PooledTable(TabularLearner):
         least_variance = pooling.LEAST_NOISE * self.scale.deviation**2 * self.unbounded
         entries = evidence.contexts, actions, columns, pulls_before
         if len(changed := changed_rows(self.table, self._watches, rows, *entries, least_variance)):
-            self._forget(rows[changed], np.zeros((1, 1)))
-
-    def _forget(self, rows: Integers, kept_shares: Floats) -> None:
-        self._rescale(rows, kept_shares)
-        self._forgotten_through[rows] = self.faded_to[rows]
+            self._forget(rows[changed])
 
     def _add(self, rows: Integers, actions: Integers, columns: Floats) -> None:
         pooling.add_pooled(self.table, self._pool, rows, actions, columns)
@@ -117,7 +125,11 @@ class PooledTable(TabularLearner):
 
     def belief(self, contexts: ContextTable, live: Integers, round_number: int) -> Belief:
         means, deviations, spread = self._belief(self.rows(contexts), live, round_number)
-        return Belief(means + OPTIMISM * deviations, spread, means - deviations)
+        hope = OPTIMISM * deviations
+        if not self.unbounded:
+            # Near 1 the posterior leans the other way, and there is little left to hope for.
+            np.minimum(hope, np.abs(1 - means) / 2, out=hope)
+        return Belief(means + hope, spread, means - deviations)
 
     def snapshot(self) -> Snapshot:
         used = len(self.row_of) + 1

@@ -100,6 +100,12 @@ class Regression:
         """Context by column of the design, in standard units."""
         return self.design.matrix(features) @ self._fitted().standardiser
 
+    def preferences(self) -> Floats:
+        """Action by column: the weights, less what all actions have in common."""
+        weights = self._fitted().weights
+        centred: Floats = weights - weights.mean(axis=0)
+        return centred
+
     def fitted_means(self, rows: Floats, actions: Integers) -> Floats:
         """In standard units, for each row with its own action."""
         means: Floats = np.einsum("cd,cd->c", rows, self._fitted().weights[actions])

@@ -44,6 +44,7 @@ class Ledger:
         else:
             self.reward_sum -= record.applied_default * len(given)
         if record.settled:
+            self.reporting.reported += len(given)
             return self._evidence(record, new, record.applied_default) if len(given) else None
         if record.due_at is None:
             # The controller tells of a fetch half a wait after it, and a round may arrive late.

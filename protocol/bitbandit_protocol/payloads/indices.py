@@ -35,27 +35,29 @@ class Table(IntEnum):
 
 class Mode(NamedTuple):
     table: Table
-    # Whether agents with no index sample the marginal, or join the commonest cluster.
+    # Whether agents with no index sample the marginal, or join the first agent's cluster.
     rest_samples: bool = False
 
 
-# Each mode's share of the payload's first interval, in sixteenths.
+# Each mode's share of the payload's first interval, in 32nds.
 _MODE_SHARES = {
-    Mode(Table.TRACKED): 7,
+    Mode(Table.TRACKED): 22,
     Mode(Table.TRACKED, True): 2,
     Mode(Table.SQUARE_ROOT): 1,
     Mode(Table.SQUARE_ROOT, True): 1,
     Mode(Table.ACTIONS_ALIKE): 2,
-    Mode(Table.ACTIONS_ALIKE, True): 1,
+    Mode(Table.ACTIONS_ALIKE, True): 2,
     Mode(Table.SWAPPED): 1,
     Mode(Table.SWAPPED, True): 1,
 }
-_STOPS = accumulate((share * SCALE // 16 for share in _MODE_SHARES.values()), initial=0)
+_STOPS = accumulate((share * SCALE // 32 for share in _MODE_SHARES.values()), initial=0)
 _INTERVALS = dict(zip(_MODE_SHARES, map(Interval._make, pairwise(_STOPS)), strict=True))
+# One byte has room for its mode and one of this many actions.
+_ONE_BYTE_ACTIONS = 14
 
 
 def mode_bits(mode: Mode) -> float:
-    return math.log2(16 / _MODE_SHARES[mode])
+    return math.log2(32 / _MODE_SHARES[mode])
 
 
 def cited_shares(shared: SharedRound) -> Shares:
@@ -64,8 +66,9 @@ def cited_shares(shared: SharedRound) -> Shares:
     return shared.state.model
 
 
-def bounds_of(shares: Shares, table: Table) -> Integers:
+def bounds_of(shared: SharedRound, table: Table) -> Integers:
     """Where each cluster's part of SCALE starts, and where the last one stops."""
+    shares = cited_shares(shared)
     weights, even = shares.named.weights, shares.even_cluster
     match table:
         case Table.TRACKED:
@@ -73,6 +76,12 @@ def bounds_of(shares: Shares, table: Table) -> Integers:
         case Table.SQUARE_ROOT:
             # A double's square root, rounded down, is exact for whole numbers of this size.
             return floored_bounds(np.sqrt(weights).astype(np.int64))
+        case Table.ACTIONS_ALIKE if shared.allowance_bytes == 1 and even > _ONE_BYTE_ACTIONS:
+            # A few actions, from a random one on, so that each comes within reach now and then.
+            window = (
+                np.arange(even) - shared.key(Purpose.ROTATION) % even
+            ) % even < _ONE_BYTE_ACTIONS
+            return floored_bounds(np.append(window, False).astype(np.int64))
         case Table.ACTIONS_ALIKE:
             return _alike_bounds(even)
         case Table.SWAPPED:
@@ -91,12 +100,10 @@ def agent_order(shared: SharedRound) -> Integers:
     return scattered_order(shared.agents, shared.key(Purpose.ROTATION))
 
 
-def rest_cluster(shared: SharedRound, rest_samples: bool) -> int:
-    """The cluster of agents with no index. With bars, the fallback replaces sampling."""
-    shares, fallback = cited_shares(shared), shared.setup.fallback
-    if rest_samples:
-        return shares.marginal_cluster if fallback is None else fallback
-    return int(shares.named.weights.argmax())
+def sampling_cluster(shared: SharedRound) -> int:
+    """Where `rest_samples` puts the rest. If actions are barred, the fallback replaces sampling."""
+    fallback = shared.setup.fallback
+    return cited_shares(shared).marginal_cluster if fallback is None else fallback
 
 
 def _reserve(shared: SharedRound, bounds: Integers) -> int:
@@ -106,7 +113,7 @@ def _reserve(shared: SharedRound, bounds: Integers) -> int:
 
 def write_indices(shared: SharedRound, mode: Mode, clusters: Integers) -> tuple[bytes, int]:
     """`clusters` are in `agent_order`. Returns the payload, and how many of them it holds."""
-    bounds = bounds_of(cited_shares(shared), mode.table)
+    bounds = bounds_of(shared, mode.table)
     room, reserve = shared.allowance_bytes, _reserve(shared, bounds)
     return write_symbols(clusters, bounds, _INTERVALS[mode], room, reserve)
 
@@ -116,9 +123,10 @@ def read_indices(shared: SharedRound, payload: bytes) -> Decoded:
         raise Invalid("the frame holds indices, and the frame cap leaves no room for them")
     shares, point = cited_shares(shared), first_point(payload)
     mode, first = next(each for each in _INTERVALS.items() if point < each[1].stop)
-    bounds, full = bounds_of(shares, mode.table), len(payload) == shared.allowance_bytes
+    bounds, full = bounds_of(shared, mode.table), len(payload) == shared.allowance_bytes
     indices = read_symbols(payload, bounds, first, shared.agents, full, _reserve(shared, bounds))
-    clusters = np.full(shared.agents, rest_cluster(shared, mode.rest_samples), np.int32)
+    rest = sampling_cluster(shared) if mode.rest_samples or not len(indices) else indices[0]
+    clusters = np.full(shared.agents, rest, np.int32)
     clusters[agent_order(shared)[: len(indices)]] = indices
     actions = shares.sample(clusters, shared.key(Purpose.SAMPLE))
-    return Decoded(actions, shares.after(indices), clusters, shares)
+    return Decoded(actions, shares.after(indices, shared.agents), clusters, shares)

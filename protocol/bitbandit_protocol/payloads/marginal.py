@@ -54,8 +54,9 @@ class Marginal:
         """Each action's part of SCALE. None is zero."""
         return self.bounds[1:] - self.bounds[:-1]
 
-    def after(self, actions: Integers) -> Self:
-        return type(self)(_blended(self.weights, np.bincount(actions, minlength=len(self.weights))))
+    def after(self, actions: Integers, weight: int = 1) -> Self:
+        played = weight * np.bincount(actions, minlength=len(self.weights))
+        return type(self)(_blended(self.weights, played))
 
     @property
     def packed(self) -> bytes:

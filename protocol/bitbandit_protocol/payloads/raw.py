@@ -20,7 +20,7 @@ def write_raw(shared: SharedRound, actions: Integers) -> bytes:
 
 def read_raw(shared: SharedRound, payload: bytes) -> Decoded:
     """An empty one is the last resort at any budget: every agent plays the fallback action."""
-    if not payload:
+    if not payload and not shared.setup.format_one:
         return Decoded(np.full(shared.agents, shared.setup.fallback or 0), shared.state.model)
     reader = BitReader(payload)
     actions = reader.read_array(shared.agents, index_bits(shared.action_count))

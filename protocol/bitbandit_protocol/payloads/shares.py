@@ -14,6 +14,8 @@ from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes.randomness import SCALE, draws
 from bitbandit_protocol.payloads.marginal import WEIGHT_SCALE, Marginal
 
+_MOST_STOOD_FOR = 8
+
 
 @dataclass(frozen=True, eq=False)
 class Shares:
@@ -43,7 +45,7 @@ class Shares:
     def marginal(self) -> Marginal:
         """Over the actions."""
         weights = self.named.weights
-        return Marginal(weights[:-1] + weights[-1] // self.even_cluster)
+        return Marginal(weights[:-1] - -weights[-1] // self.even_cluster)
 
     @cached_property
     def _even_table(self) -> Integers:
@@ -69,8 +71,10 @@ class Shares:
             )
         return actions
 
-    def after(self, clusters: Integers) -> Self:
-        return type(self)(self.named.after(clusters))
+    def after(self, clusters: Integers, agents: int = 0) -> Self:
+        """`clusters` may be those of only some of the round's `agents`, and then stand for more."""
+        stands_for = min(_MOST_STOOD_FOR, max(1, agents // max(1, len(clusters))))
+        return type(self)(self.named.after(clusters, stands_for))
 
     @property
     def packed(self) -> bytes:

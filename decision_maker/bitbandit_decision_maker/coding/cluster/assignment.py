@@ -16,6 +16,8 @@ from bitbandit_protocol.arrays import Floats, Integers
 # that earn less than the first are not spent.
 _PRICES = np.array([1e-4, 0.004, 0.016, *(0.04 * 1.5 ** np.arange(11)), 1e3])
 _REFINEMENTS = 5
+# The length given to a cluster whose index alone would overflow the payload.
+OUT_OF_REACH = 99.0
 
 # All that agents choose by: the draws by group and action, the context of each group, and for each
 # context the even cluster's score and the caps of `exploration.py`.
@@ -63,6 +65,8 @@ def _try_price(scores: Floats, caps: Floats, lengths: Floats, price: float) -> t
     earned, spent = np.zeros_like(best), np.zeros_like(best)
     for cluster in range(len(lengths)):
         length = lengths[cluster]
+        if length == OUT_OF_REACH:
+            continue
         for agent in range(count):
             # Read before the comparison, so that the loop has no branch and is vectorised.
             own, top, old_score, old_bits = (
@@ -89,6 +93,8 @@ def best_plan(
     """The `Plan` for a sample with `rate` bits each. An agent with no index gets `rest_score`."""
     best_score, best_price = rest_score - 1e-9 * gain, _PRICES[-1] * gain
     last_price = last_score = last_bits = 0.0
+    if lengths.min() == OUT_OF_REACH:
+        return best_score, best_price, best_price
     for price in _PRICES * gain:
         score, bits = _try_price(scores, caps, lengths, price)
         if bits <= rate:
@@ -111,11 +117,16 @@ def _assign(
     """Fill in each agent's cluster at this price. Returns the bits of them all."""
     draws, context_of_group, evens, caps = choices
     bits, even, unit_price = 0.0, draws.shape[1], np.float32(price)
+    shut = (lengths == OUT_OF_REACH) * -BARRED
     for agent, group in enumerate(groups):
         row, context = draws[group], context_of_group[group]
-        most, top, place = caps[context], evens[context] - unit_price * lengths[even], even
+        most, top, place = (
+            caps[context],
+            evens[context] - unit_price * lengths[even] - shut[even],
+            even,
+        )
         for action in range(even):
-            net = row[action] - unit_price * min(lengths[action], most[action])
+            net = row[action] - unit_price * min(lengths[action], most[action]) - shut[action]
             place, top = action if net > top else place, max(top, net)
         out[agent] = place
         bits += lengths[place].item()

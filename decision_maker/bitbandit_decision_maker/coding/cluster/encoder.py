@@ -1,16 +1,23 @@
 """The `cluster` scheme: choose the table and the price that earn most, then send the indices."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from bitbandit_decision_maker.coding.cluster.assignment import Plan, assign, best_plan, sampled
+from bitbandit_decision_maker.coding.cluster.assignment import (
+    OUT_OF_REACH,
+    Plan,
+    assign,
+    best_plan,
+    sampled,
+)
 from bitbandit_decision_maker.coding.cluster.exploration import context_terms
 from bitbandit_decision_maker.coding.paper import fitted_codebook
 from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput, Scheme
 from bitbandit_decision_maker.scores import Scores
 from bitbandit_protocol.arrays import Floats
-from bitbandit_protocol.codes.randomness import SCALE_BITS
+from bitbandit_protocol.codes.randomness import SCALE, SCALE_BITS
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.link.frames import Kind
 from bitbandit_protocol.link.setup import Setup, StateKind
@@ -21,7 +28,6 @@ from bitbandit_protocol.payloads.indices import (
     bounds_of,
     cited_shares,
     mode_bits,
-    rest_cluster,
     write_indices,
 )
 from bitbandit_protocol.payloads.raw import raw_bytes, write_raw
@@ -64,51 +70,60 @@ def _fits_a_codebook(settings: Settings) -> bool:
     return settings.distortion in ("kl", "forward-kl")
 
 
+class _Option(NamedTuple):
+    """One way to spend a round's bits. `rest` is the action of agents with no index, if any."""
+
+    plan: Plan
+    table: Table
+    lengths: Floats
+    rest: int | None
+
+
 def index_payload(shared: SharedRound, scores: Scores) -> tuple[bytes, bool]:
     """The payload, and whether every agent has the cluster that it wants."""
-    groups, shares = scores.group_of_agent.take(agent_order(shared)), cited_shares(shared)
-    evens, caps, doubt = context_terms(scores.centre, scores.spread, scores.agent_counts)
+    groups = scores.group_of_agent.take(agent_order(shared))
+    evens, caps, sober, doubt = context_terms(scores.centre, scores.spread, scores.agent_counts)
     choices = scores.draws, scores.context_of_group, evens, caps
     size = min(_SAMPLED_AGENTS, _SAMPLED_SCORES // shared.action_count)
     sample, sample_caps, means, gain = sampled(choices, groups[:size])
-    rest_samples, rest_score = _rest(shared, scores, means, doubt)
+    # Many agents on one action learn no more than a few would, so the rest's is chosen soberly.
+    best, fallback = int(sober.argmax()), shared.setup.fallback
+    if fallback is None:
+        chances = cited_shares(shared).marginal.frequencies / SCALE
+        sampling_score, sober_sampling = means[:-1] @ chances, sober @ chances
+    else:
+        sampling_score, sober_sampling = means[fallback], sober[fallback]
+    # Sampling explores at no cost in bits, so it is chosen until one action is plainly better.
+    prefers_sampling = sober_sampling >= sober[best] - doubt
 
-    def room_bits(mode: Mode) -> float:
-        return 8 * shared.allowance_bytes - mode_bits(mode) - _ROUNDING_BITS * shared.agents
-
-    options: list[tuple[Plan, Mode, Floats]] = []
+    options = []
     for table in Table:
-        bounds, mode = bounds_of(shares, table), Mode(table, rest_samples)
-        lengths = SCALE_BITS - np.log2(bounds[1:] - bounds[:-1], dtype=np.float32)
-        rate = max(room_bits(mode), 1) / shared.agents
+        lengths = _lengths(shared, table)
+        samples = prefers_sampling or lengths[best] == OUT_OF_REACH
+        rate = _room_bits(shared, Mode(table, samples)) / shared.agents
+        rest_score = sampling_score if samples else means[best]
         plan = Plan(*best_plan(sample, sample_caps, lengths, rate, rest_score, gain))
-        options.append((plan, mode, lengths))
-        if not plan.low_price:
+        options.append(_Option(plan, table, lengths, None if samples else best))
+        if not plan.low_price and lengths.max() < OUT_OF_REACH:
             break
-    (_, low, high), mode, lengths = max(options, key=lambda option: option[0].mean_score)
-    if low != high and shared.setup.fallback is None:
-        # Hardly anyone will be left without an index, so the shortest mode is best.
-        mode = Mode(mode.table)
-    clusters = assign(choices, groups, lengths, room_bits(mode), low, high)
+    (_, low, high), table, lengths, chosen_rest = max(options, key=lambda o: o.plan.mean_score)
+    is_cut = low == high
+    # If all should get an index, the rest do not matter, and the shortest mode is best.
+    mode = Mode(table, chosen_rest is None if is_cut else fallback is not None)
+    clusters = assign(choices, groups, lengths, _room_bits(shared, mode), low, high)
+    if is_cut and chosen_rest is not None:
+        clusters[0] = chosen_rest
     payload, written = write_indices(shared, mode, clusters)
     return payload, not low and written == shared.agents
 
 
-def _rest(shared: SharedRound, scores: Scores, means: Floats, doubt: float) -> tuple[bool, float]:
-    """Whether agents with no index should sample the marginal, and what they then score.
+def _room_bits(shared: SharedRound, mode: Mode) -> float:
+    return max(1, 8 * shared.allowance_bytes - mode_bits(mode) - _ROUNDING_BITS * shared.agents)
 
-    Sampling explores at no cost in bits, so it is chosen until the commonest is plainly better.
-    """
-    shares, commonest = cited_shares(shared), means[rest_cluster(shared, rest_samples=False)]
-    if (fallback := shared.setup.fallback) is not None:
-        # A sample may miss the one context that bars the commonest.
-        allowed = not scores.is_barred_anywhere(rest_cluster(shared, rest_samples=False))
-        return (
-            (False, commonest)
-            if allowed and commonest > means[fallback]
-            else (True, means[fallback])
-        )
-    sampling = float(means[:-1] @ shares.marginal.frequencies) / 2**SCALE_BITS
-    if sampling >= commonest - doubt:
-        return True, sampling
-    return False, commonest
+
+def _lengths(shared: SharedRound, table: Table) -> Floats:
+    bounds = bounds_of(shared, table)
+    lengths: Floats = SCALE_BITS - np.log2(bounds[1:] - bounds[:-1], dtype=np.float32)
+    if (room := 8 * shared.allowance_bytes - mode_bits(Mode(table))) < SCALE_BITS:
+        lengths[lengths > room] = OUT_OF_REACH
+    return lengths

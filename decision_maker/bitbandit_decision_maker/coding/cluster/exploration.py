@@ -22,24 +22,30 @@ _NO_CAP = 99.0
 @kernel
 def context_terms(
     centre: Floats, spread: Floats, agent_counts: Integers
-) -> tuple[Floats, Floats, float]:
+) -> tuple[Floats, Floats, Floats, float]:
     """What agents choose by, beside their draws.
 
     That is each context's score for the even cluster; context by action, the most bits that an
-    agent is charged for; and the mean over agents of their context's least doubt.
+    agent is charged for; and, as means over agents, each action's score with no credit for
+    exploring it, and their context's least doubt.
     """
     evens, caps = np.empty(len(spread), np.float32), np.empty_like(spread)
-    agents, mean_least = agent_counts.sum(), 0.0
+    agents, mean_least, sober = agent_counts.sum(), 0.0, np.zeros(spread.shape[1], np.float32)
     for context in range(len(spread)):
-        least, total = np.float32(1e30), np.float32(0)
+        least, total, share = (
+            np.float32(1e30),
+            np.float32(0),
+            np.float32(agent_counts[context] / agents),
+        )
         for action in range(spread.shape[1]):
             least, total = min(least, spread[context, action]), total + centre[context, action]
+            sober[action] += share * (centre[context, action] - 2 * spread[context, action])
         evens[context], caps[context] = total / spread.shape[1], _NO_CAP
-        mean_least += least * agent_counts[context] / agents
+        mean_least += least * share
         if agent_counts[context] > agents * _LEAST_SHARE:
             adopted = np.log2(agents / agent_counts[context])
             for action in range(spread.shape[1]):
                 if spread[context, action] > 2 * least:
                     evidence = max(1.0, _STARVED_DOUBT * least / spread[context, action]) ** 2
                     caps[context, action] = adopted + np.log2(evidence)
-    return evens, caps, mean_least
+    return evens, caps, sober, mean_least
