@@ -11,14 +11,14 @@ from bitbandit.decision import Decision
 from bitbandit_controller.in_memory import MemoryController
 from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.registry import installed
-from bitbandit_decision_maker.request.contexts import ContextList, Contexts
+from bitbandit_decision_maker.request.contexts import ContextList, Contexts, ContextTable
 from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER, RoundRequest
 from bitbandit_decision_maker.round.meter import Meter
 from bitbandit_decision_maker.round.record import Round, missing_round
 from bitbandit_decision_maker.round.setups import with_seed
 from bitbandit_protocol.codes.budget import budget_bytes
 from bitbandit_protocol.link.control import SetupFrame
-from bitbandit_protocol.link.reports import Report
+from bitbandit_protocol.link.reports import Report, rewards_in
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.rest.settings import Settings
 from bitbandit_protocol.retention import FINISHED, UNFINISHED, KeptRound, prunable
@@ -74,7 +74,7 @@ class LocalBandit:
         request = RoundRequest(Contexts.checked(contexts))
         self._settle_due(now)
         payload_bytes_before = self.meter.payload_bytes
-        record = bandit.decide(request, now)
+        record = bandit.decide(request, now, self._unlearned)
         if record.codebook_frame:
             self._controller.receive(record.codebook_frame)
         served = self._controller.receive(record.frame)
@@ -95,13 +95,15 @@ class LocalBandit:
     def reward(self, round: int, rewards: RewardList, agents: Sequence[int] | None = None) -> None:
         """Give a round's rewards: one for each agent (None for none yet), or for `agents` only."""
         record, served = self.record(round), self._controller.rounds[round]
-        for data in served.report(reward_array(rewards, agents, record.agents)):
+        if not (sent := served.report(reward_array(rewards, agents, record.agents))):
+            return
+        for data in sent:
             self.meter.count_report(len(data))
-            reported = Report.read(data).rewards(record.setup, record.agents)
-            was_settled = record.settled
-            self.decision_maker.reward(record, reported, self._clock())
-            if was_settled and record.due_at is not None:
-                heapq.heappush(self._waiting, (record.due_at, record.number))
+        reports, was_settled = map(Report.read, sent), record.settled
+        reported = rewards_in(record, (report for report in reports if not report.commits))
+        self.decision_maker.reward(record, reported, self._clock())
+        if was_settled and record.due_at is not None:
+            heapq.heappush(self._waiting, (record.due_at, record.number))
 
     def record(self, round: int) -> Round:
         """The decision maker's record of a round."""
@@ -113,8 +115,11 @@ class LocalBandit:
         """Replace settings, keeping what was learned."""
         bandit = self.decision_maker
         bandit.registry, named = bandit.registry.adopting(changes)
-        for setup in bandit.configure(named).values():
+        for setup in bandit.configure(named, self._unlearned).values():
             self._set_up(setup)
+
+    def _unlearned(self) -> list[ContextTable]:
+        return [r.contexts.table for r in self._rounds.values() if r.applied_default is None]
 
     def _set_up(self, setup: Setup) -> None:
         frame = SetupFrame(setup, self.rounds).pack()

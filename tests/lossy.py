@@ -58,5 +58,6 @@ def run(world, agents, served_rounds, loss, seed, **settings):
             tally.late_regret += 0.05 * (regret - tally.late_regret)
             for data in served.report(world.draw_rewards(random, contexts, served.actions)):
                 tally.largest_bytes = max(tally.largest_bytes, len(data))
-                bandit.reward(record, Report.read(data).rewards(record.setup, agents), 0)
+                if not (report := Report.read(data)).commits:
+                    bandit.reward(record, report.rewards(record), 0)
     return tally

@@ -50,7 +50,7 @@ def controller_server(options: Options) -> Server:
             names = np.array(served.setup.actions, object).take(served.actions).tolist()
             return json_reply({"round": served.number, "actions": names})
 
-        return await run(reply, ("fetch", name))
+        return await run(reply, name)
 
     @app.post(
         _ROUND + "/rewards",
@@ -62,26 +62,25 @@ def controller_server(options: Options) -> Server:
     async def give_rewards(name: BanditName, number: RoundNumber, request: Request) -> Response:
         """A repeat changes nothing. Another value for the same agent is refused with 409."""
         body = await Body.of(request)
-        lane, entry_ids = await run(
+        lane, entry_id = await run(
             lambda: end.reward(name, number, *body.rewards(), time.time()),
-            ("reward", name),
+            name,
             len(body.data),
         )
-        delivered = lane.peer in server.links and (
-            not entry_ids or await server.courier.deliver(lane, entry_ids[-1], entry_ids[0])
-        )
-        if not delivered:
+        if entry_id is not None:
+            delivered = await server.courier.deliver(lane, entry_id)
+        elif not (delivered := lane.peer in server.links):
             await run(end.database.sync)
         return json_reply({"round": number, "delivered": delivered}, 200 if delivered else 202)
 
     @app.get(_ROUND + "/choices", tags=["rounds"])
     async def list_choices(name: BanditName, number: RoundNumber) -> list[str]:
         """The actions that were live in a round. A binary reply gives positions in this list."""
-        return list((await run(lambda: end.fetch(name, number, time.time()))).setup.actions)
+        return list((await run(lambda: end.fetch(name, number, time.time()), name)).setup.actions)
 
     @app.get("/v1/bandits/{name}", tags=["rounds"])
     async def show_bandit(name: BanditName) -> dict[str, Any]:
-        return await run(lambda: end.describe(name))
+        return await run(lambda: end.describe(name), name)
 
     @app.post(
         "/v1/frames",
@@ -101,7 +100,7 @@ def controller_server(options: Options) -> Server:
 
         They stay here until they are deleted, so a lost one can be carried again.
         """
-        reports = await run(lambda: end.reports(name, limit))
+        reports = await run(lambda: end.reports(name, limit), name)
         return {
             "reports": [{"id": id_, "report": b64encode(data).decode()} for id_, data in reports]
         }
@@ -111,6 +110,6 @@ def controller_server(options: Options) -> Server:
         name: BanditName, through: Annotated[int, Query(ge=0, le=MAX_ROUND, examples=[1])]
     ) -> None:
         """Forget the reports up to the id `through`, once they have been carried."""
-        await run(lambda: end.drop_reports(name, through))
+        await run(lambda: end.drop_reports(name, through), name)
 
     return server

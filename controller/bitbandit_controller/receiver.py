@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from bitbandit_protocol.arrays import Floats, Integers
-from bitbandit_protocol.errors import Conflict, MissingState
+from bitbandit_protocol.errors import Conflict, MissingState, Pruned
 from bitbandit_protocol.link.control import StateFrame
 from bitbandit_protocol.link.frames import FROM_SETUP, Header, Kind
 from bitbandit_protocol.link.reports import write_reports
@@ -14,6 +14,13 @@ from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.decoding import decode, first_state, unpack_state
 from bitbandit_protocol.payloads.shared_round import SharedRound, State
 from bitbandit_protocol.rewards import check_range, merged, missing_count, new_rewards
+
+
+class Disputed(Exception):
+    """A sound frame came for a round that already has another."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
 
 
 class Holdings(Protocol):
@@ -36,19 +43,23 @@ class ServedRound:
     actions: Integers
     rewards: Floats | None = None
 
+    @property
+    def agents(self) -> int:
+        return len(self.actions)
+
     def report(self, offered: Floats) -> list[bytes]:
         """Take rewards, NaN where there is none, and return reports of those that are new."""
         check_range(offered, self.setup.unbounded_rewards)
         new = new_rewards(self.rewards, offered)
         if missing_count(new) == len(new):
             return []
-        reports = write_reports(self.setup, self.number, new)
+        reports = write_reports(self, new)
         self.rewards = merged(self.rewards, new)
         return reports
 
-    def fetch_notice(self) -> bytes:
+    def fetch_notice(self) -> list[bytes]:
         """A report with no rewards, which says only that the actions were fetched."""
-        return write_reports(self.setup, self.number, np.full(len(self.actions), np.nan))[0]
+        return write_reports(self, np.full(self.agents, np.nan))
 
 
 @dataclass
@@ -78,15 +89,18 @@ class Receiver:
             if (known := held.frame(number)) == frame:
                 return number
             if (shared := self._basis(header, frame, number, held)) and known is None:
+                self._refuse_if_void(number)
                 return shared
             if shared:
-                raise Conflict(
-                    f"round {number} is already known, and this frame of it is different"
-                )
+                raise Disputed(number)
         raise MissingState(
             "the frame is damaged, or builds on a set-up or a state that this controller lacks; "
             "send it the bandit's setup_frame"
         )
+
+    def _refuse_if_void(self, number: int) -> None:
+        if any(setup.fork and setup.fork[0] < number < setup.first_round for setup in self.setups):
+            raise Pruned(f"round {number} was withdrawn when the decision maker was restored")
 
     def _basis(
         self, header: Header, frame: bytes, number: int, held: Holdings

@@ -23,6 +23,7 @@ from bitbandit_decision_maker.round.channel import Channel
 from bitbandit_decision_maker.round.in_flight import InFlight
 from bitbandit_decision_maker.round.ledger import Ledger
 from bitbandit_decision_maker.round.record import Round
+from bitbandit_decision_maker.round.room import Room, Waiting
 from bitbandit_decision_maker.round.setups import Identity, check_cap, setup_from
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes.budget import budget_bytes
@@ -55,13 +56,18 @@ class Bandit:
     ) -> None:
         self.name, self.handle, self.tag_bytes = name, handle, tag_bytes
         self.registry = registry
-        self.rounds = 0
-        self.ledger, self.in_flight = Ledger(), InFlight()
+        # The latest round's number, and the last that a history lost in a restore had used.
+        self.rounds = self.skipped_through = 0
+        self.ledger, self.in_flight, self.room = Ledger(), InFlight(), Room()
         self.channels: dict[str, Channel] = {}
         self.learner = registry.learner(settings.learner)(settings.reward_model == "gaussian")
         # An action's place in this list is its permanent id. Retired actions stay.
         self.action_names = action_names or []
         self._adopt(settings, self._checked_scheme(settings))
+
+    @property
+    def next_round(self) -> int:
+        return max(self.rounds, self.skipped_through) + 1
 
     def _checked_scheme(self, settings: Settings) -> Scheme:
         (scheme := self.registry.scheme(settings.scheme)).check(settings)
@@ -81,26 +87,27 @@ class Bandit:
         self.learner.fading.set_half_life(settings.half_life_rounds, self.rounds)
 
     def open_channel(self, controller: str, token: int) -> Setup:
-        identity = Identity(self.handle, token, 0, self.rounds + 1, self.name, controller)
+        identity = Identity(self.handle, token, 0, self.next_round, self.name, controller)
         setup = setup_from(self.settings, self.scheme, identity, self.tag_bytes)
         self.channels[controller] = Channel(setup, first_state(setup))
         return setup
 
-    def configure(self, changes: Mapping[str, Any]) -> dict[str, Setup]:
+    def configure(self, changes: Mapping[str, Any], waiting: Waiting = tuple) -> dict[str, Setup]:
         """Replace settings, keeping what was learned. Returns the set-ups that must be sent."""
         settings = self.settings.changed(changes)
         scheme = self._checked_scheme(settings)
         ever = len({*self.action_names, *settings.actions})
         if ever > MAX_ACTIONS_EVER:
             raise Invalid(f"a bandit can have {MAX_ACTIONS_EVER} actions, retired ones included")
-        self.learner.check_room(ContextTable([]), ever)
+        if ever > len(self.action_names):
+            self.room.reserve(self.learner, ContextTable([]), ever, waiting)
         # The codebook suits one scheme, and must not outlive a change in what is allowed.
         afresh = (settings.scheme, settings.barred) != (self.settings.scheme, self.settings.barred)
         setups = {}
         for controller, channel in self.channels.items():
             setup = setup_from(settings, scheme, channel.setup, self.tag_bytes)
-            if afresh or setup != channel.setup:
-                version, first_round = setup.version + 1, self.rounds + 1
+            if afresh or setup != replace(channel.setup, fork=None):
+                version, first_round = setup.version + 1, self.next_round
                 setups[controller] = replace(setup, version=version, first_round=first_round)
         self._adopt(settings, scheme)
         for controller, setup in setups.items():
@@ -116,31 +123,28 @@ class Bandit:
             self.learner,
             self.live,
             self.barring,
-            self.rounds + 1,
+            self.next_round,
             key,
             contexts,
             in_flight,
             probing,
         )
 
-    def _check_contexts(self, table: ContextTable) -> None:
+    def _check_contexts(self, table: ContextTable, waiting: Waiting) -> None:
         if table.quantity_names and not self.learner.takes_numbers:
             raise Invalid(
                 f"the feature {table.quantity_names[0]!r:.40} is a number, which the "
                 f"{self.settings.learner} learner does not take; send it as a string to make it "
                 'a category, or use learner "pooled"'
             )
-        self.learner.check_room(table, len(self.action_names))
+        self.room.reserve(self.learner, table, len(self.action_names), waiting)
 
-    def decide(self, request: RoundRequest, now: float) -> Round:
-        contexts, channel, number = (
-            request.contexts,
-            self.channels[request.controller],
-            self.rounds + 1,
-        )
+    def decide(self, request: RoundRequest, now: float, waiting: Waiting = tuple) -> Round:
+        contexts, number = request.contexts, self.next_round
+        channel = self.channels[request.controller]
         setup, agents = channel.setup, len(contexts)
         check_cap(setup, agents, self.tag_bytes)
-        self._check_contexts(contexts.table)
+        self._check_contexts(contexts.table, waiting)
 
         shared, citation = channel.next_round(number, agents)
         beliefs = self.beliefs(contexts, shared.key(Purpose.LEARNER))
@@ -227,9 +231,9 @@ class Bandit:
             self.learner.learn(evidence)
         return evidence
 
-    def warm_start(self, evidence: Evidence) -> int:
+    def warm_start(self, evidence: Evidence, waiting: Waiting = tuple) -> int:
         """Learn from rewards that this bandit did not play for. Returns how many there were."""
-        self._check_contexts(evidence.table)
+        self._check_contexts(evidence.table, waiting)
         self.learner.learn(evidence)
         rows = round(float(evidence.counts.sum()))
         self.ledger.rewards_counted += rows

@@ -19,6 +19,8 @@ from bitbandit_decision_maker.round.ledger import Ledger
 from bitbandit_decision_maker.round.lift import Lift
 from bitbandit_decision_maker.round.meter import Meter
 from bitbandit_decision_maker.round.outage import Reporting
+from bitbandit_decision_maker.round.room import Room
+from bitbandit_protocol.limits import MAX_CELLS
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.decoding import unpack_state
 from bitbandit_protocol.rest.settings import Settings
@@ -64,6 +66,8 @@ def progress_of(bandit: Bandit) -> Document:
     waiting = bandit.in_flight.plays.nonzero()[0]
     return {
         "rounds": bandit.rounds,
+        "skipped_through": bandit.skipped_through,
+        "reserved": bandit.room.reserved,
         "in_flight": [waiting.tolist(), bandit.in_flight.plays[waiting].tolist()],
         "ledger": {
             "rewards_counted": ledger.rewards_counted,
@@ -92,6 +96,9 @@ def progress_from(saved: Document) -> tuple[int, Ledger]:
 
 def restore_progress(bandit: Bandit, saved: Document) -> None:
     bandit.rounds, bandit.ledger = progress_from(saved)
+    bandit.skipped_through = saved.get("skipped_through", 0)
+    # Where it was not stored, a count past any limit has the waiting rounds read.
+    bandit.room = Room(saved.get("reserved", MAX_CELLS))
     waiting, plays = saved.get("in_flight", [[], []])
     bandit.in_flight.plays[:] = 0
     bandit.in_flight.plays[waiting] = plays
@@ -112,12 +119,13 @@ class ChannelSnapshot(NamedTuple):
             channel.state_number,
             channel.state.packed,
             channel.encoder_memory,
-            {"meter": meter},
+            {"meter": meter, "closed_through": channel.closed_through},
         )
 
     def restored(self, setup: Setup) -> Channel:
         state, meter = unpack_state(setup, self.state), meter_from(self.document)
-        return Channel(setup, state, self.state_number, self.encoder_memory, meter)
+        closed_through = self.document.get("closed_through", 0)
+        return Channel(setup, state, self.state_number, self.encoder_memory, meter, closed_through)
 
 
 def meter_from(channel_document: Document) -> Meter:

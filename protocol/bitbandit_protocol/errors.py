@@ -6,6 +6,11 @@ class Refusal(Exception):
 
     code = "refused"
 
+    def __init__(self, cause: str, position: bytes = b"") -> None:
+        """A controller adds its packed `Position` if the two ends' histories may differ."""
+        super().__init__(cause)
+        self.position = position
+
 
 class Invalid(Refusal, ValueError):
     code = "invalid"
@@ -39,6 +44,10 @@ class MissingState(Conflict):
 
 class Pruned(Refusal, LookupError):
     code = "pruned"
+
+
+class TimedOut(Refusal):
+    code = "timed-out"
 
 
 class TooLarge(Refusal):

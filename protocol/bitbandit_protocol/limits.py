@@ -16,6 +16,9 @@ MAX_BANDIT_NAME_CHARACTERS = 64
 MAX_BANDITS = 10_000
 MAX_QUEUED = 100_000
 MAX_BODY_BYTES = 64 * 2**20
+# Bodies of the requests that wait for one bandit, beside the one that it is working on.
+MAX_WAITING_BYTES = 4 * MAX_BODY_BYTES
+UPLOAD_PAUSE_SECONDS = 30
 MAX_IMPORT_BYTES = 512 * 2**20
 MAX_BITS_PER_AGENT = 1024
 MAX_ROUND = 2**62

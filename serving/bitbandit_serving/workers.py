@@ -1,58 +1,63 @@
-"""Where work that computes or waits for a disk runs, so that the event loop stays free."""
+"""Threads for work that computes or uses a database, so that the event loop stays free."""
 
 import asyncio
-import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import TypeVar
+
+from bitbandit_protocol.errors import Unavailable
+from bitbandit_protocol.limits import MAX_WAITING_BYTES
 
 Result = TypeVar("Result")
 
-_QUICK_SECONDS = 0.004
-_SMALL_BODY_BYTES = 16_384
-_MOST_REMEMBERED = 50_000
+
+@dataclass
+class _Queue:
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    calls: int = 0
+    body_bytes: int = 0
 
 
 class Workers:
-    """Work goes to a thread, unless its like was quick last time and it cannot have to wait.
-
-    Waking a thread on another core costs more than a small round does. While no thread is at
-    work no lock is held, so quick work is safe on the loop. A shared database can always block.
-    """
-
-    def __init__(self, may_run_inline: bool) -> None:
+    def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(32, thread_name_prefix="bitbandit")
-        self._may_run_inline = may_run_inline
-        self._in_threads = 0
-        self._quick: set[Hashable] = set()
-
-    def runs_inline(self, like: Hashable) -> bool:
-        return self._may_run_inline and not self._in_threads and like in self._quick
+        self._queues: dict[Hashable, _Queue] = {}
+        self.busy = 0
 
     async def run(
-        self, work: Callable[[], Result], like: Hashable = None, body_bytes: int = 0
+        self, work: Callable[[], Result], queue: Hashable = None, body_bytes: int = 0
     ) -> Result:
-        """Work with the same `like`, and a small body, is expected to take about as long."""
-        like = like if body_bytes <= _SMALL_BODY_BYTES else None
+        """Calls with the same `queue` take turns, and hold no thread while they wait.
 
-        def timed() -> Result:
-            start = time.perf_counter()
-            result = work()
-            if like is None or time.perf_counter() - start > _QUICK_SECONDS:
-                self._quick.discard(like)
-            elif len(self._quick) < _MOST_REMEMBERED:
-                self._quick.add(like)
-            return result
+        So however many calls wait for one bandit, there are threads left for the others.
+        """
+        if queue is None:
+            return await self._in_thread(work)
+        waiting = self._queues.setdefault(queue, _Queue())
+        if waiting.calls and waiting.body_bytes + body_bytes > MAX_WAITING_BYTES:
+            raise Unavailable(f"over {MAX_WAITING_BYTES} bytes of requests wait for this bandit")
+        waiting.calls, waiting.body_bytes = waiting.calls + 1, waiting.body_bytes + body_bytes
+        try:
+            async with waiting.lock:
+                return await self._in_thread(work)
+        finally:
+            waiting.calls, waiting.body_bytes = waiting.calls - 1, waiting.body_bytes - body_bytes
+            if not waiting.calls:
+                del self._queues[queue]
 
-        if self.runs_inline(like):
-            return timed()
-        self._in_threads += 1
-        future = asyncio.get_running_loop().run_in_executor(self._threads, timed)
+    async def _in_thread(self, work: Callable[[], Result]) -> Result:
+        self.busy += 1
+        future = asyncio.get_running_loop().run_in_executor(self._threads, work)
         future.add_done_callback(self._left_thread)
         return await asyncio.shield(future)
 
-    def _left_thread(self, _: object) -> None:
-        self._in_threads -= 1
+    def _left_thread(self, future: "asyncio.Future[Result]") -> None:
+        self.busy -= 1
+        # Its caller may have gone, and asyncio would then log the error as never retrieved.
+        if not future.cancelled():
+            future.exception()
 
     def close(self) -> None:
-        self._threads.shutdown()
+        """It does not wait: a thread cannot be stopped, and its transaction is safe to abandon."""
+        self._threads.shutdown(wait=False, cancel_futures=True)

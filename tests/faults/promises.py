@@ -9,8 +9,8 @@ import numpy as np
 
 from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_decision_maker.store.tables import outcomes
+from bitbandit_protocol.codes.reward_values import unpack_rewards
 from bitbandit_protocol.link.frames import Header
-from bitbandit_protocol.link.reports import unpack_rewards
 from bitbandit_serving.storage.database import matching
 
 _OUTCOMES = outcomes.select().where(matching(outcomes, "handle"))

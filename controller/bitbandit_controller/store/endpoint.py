@@ -2,32 +2,41 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bitbandit_controller.receiver import ServedRound
+from bitbandit_controller.receiver import Disputed, ServedRound
 from bitbandit_controller.store import round_store
 from bitbandit_controller.store.migrations import SCHEMA
-from bitbandit_controller.store.registry import Registered, Registry, StoredHoldings
+from bitbandit_controller.store.registry import WAY_OUT, Registered, Registry, StoredHoldings
 from bitbandit_controller.store.tables import OUTBOX
 from bitbandit_protocol.arrays import Flags
-from bitbandit_protocol.errors import Conflict, Refusal, Unknown
+from bitbandit_protocol.errors import Conflict, MissingState, Pruned, Refusal, Unauthorized, Unknown
 from bitbandit_protocol.link.control import (
     MERGE_PREFIX,
+    ResumeFrame,
+    RetireFrame,
     SetupFrame,
     StateFrame,
 )
 from bitbandit_protocol.link.frames import Header
 from bitbandit_protocol.link.reading import read_frame
-from bitbandit_protocol.link.reports import Report, write_reports
+from bitbandit_protocol.link.reports import (
+    Report,
+    closing_report,
+    rewards_in,
+    whole_report,
+    write_reports,
+)
+from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.rewards import RewardList, reward_array
 from bitbandit_serving.link.delivery import DurableEndpoint
 from bitbandit_serving.storage.database import Database, Transaction
-from bitbandit_serving.storage.outbox import Entry, Lane
+from bitbandit_serving.storage.outbox import NO_ROUND, Entry, Lane
 
 DECISION_MAKER = "decision-maker"
 # No courier has this peer: its reports wait until someone collects them.
@@ -42,7 +51,7 @@ def _lane(served: ServedRound) -> Lane:
 def _reported(entry: Entry, served: ServedRound) -> Flags:
     """The agents whose rewards a queued report holds."""
     report = Report.read(entry.body)
-    return ~np.isnan(report.rewards(served.setup, len(served.actions)))
+    return ~np.isnan(report.rewards(served))
 
 
 class Controller(DurableEndpoint):
@@ -85,36 +94,85 @@ class Controller(DurableEndpoint):
             case Header():
                 self._receive_round(sealed, frame, message, now)
             case StateFrame():
-                with self._locked(message.handle) as transaction:
-                    held = self._registry.get(transaction, message.handle)
-                    self.link_key.verify(sealed, binding(held.setup, 0))
-                    held.receiver.install(message, StoredHoldings(transaction, held))
+                self._receive_state(sealed, message)
             case _:
                 self.link_key.verify(sealed, SELF_CONTAINED)
-                # A set-up may replace a bandit of the same name under any other handle.
-                with self._locked(*range(_LOCKS)) as transaction:
-                    if isinstance(message, SetupFrame):
-                        self._registry.set_up(transaction, message)
-                    else:
-                        self._registry.retire(transaction, message)
+                self._receive_control(message)
+
+    def _receive_control(self, message: SetupFrame | RetireFrame | ResumeFrame) -> None:
+        if isinstance(message, ResumeFrame):
+            with self._locked(message.position.handle) as transaction:
+                self._registry.resume(transaction, message)
+        elif isinstance(message, RetireFrame):
+            with self._locked(message.handle) as transaction:
+                self._registry.retire(transaction, message)
+        else:
+            # A set-up may replace a bandit of the same name under any other handle.
+            with (
+                self._reporting_position(message.setup),
+                self._locked(*range(_LOCKS)) as transaction,
+            ):
+                self._registry.set_up(transaction, message)
+
+    def _receive_state(self, sealed: bytes, message: StateFrame) -> None:
+        with self._locked(message.handle) as transaction:
+            holdings = StoredHoldings(
+                transaction, held := self._registry.get(transaction, message.handle)
+            )
+            try:
+                self.link_key.verify(sealed, binding(held.setup, 0))
+                held.receiver.install(message, holdings)
+            except (Conflict, Unauthorized) as refusal:
+                refusal.position = holdings.position()
+                raise
 
     def _receive_round(self, sealed: bytes, frame: bytes, header: Header, now: float) -> None:
-        with self._locked(handle := header.citation.handle) as transaction:
-            held = self._registry.get(transaction, handle)
-            holdings = StoredHoldings(transaction, held)
-            placed = held.receiver.place(header, frame, holdings)
+        with ExitStack() as outer, self._locked(handle := header.citation.handle) as transaction:
+            holdings = StoredHoldings(transaction, held := self._registry.get(transaction, handle))
+            try:
+                placed = held.receiver.place(header, frame, holdings)
+            except MissingState as lack:
+                lack.position = holdings.position()
+                raise
+            except Disputed as dispute:
+                self.link_key.verify(sealed, binding(held.setup, dispute.number))
+                outer.enter_context(self._reporting_position(held.setup))
+                cause = (
+                    f"round {dispute.number} is already known, and this frame of it is different"
+                )
+                raise Conflict(f"{cause}; {WAY_OUT}", holdings.position(dispute.number)) from None
             number = placed if isinstance(placed, int) else placed.round
             self.link_key.verify(sealed, binding(held.setup, number))
             if not isinstance(placed, int):
                 round_store.refuse_if_pruned(held, number)
                 served = held.receiver.decode(placed, header.kind, frame, holdings)
                 round_store.add(transaction, served, now)
-                round_store.prune(transaction, held, now)
+                if closed := round_store.prune(transaction, held, now):
+                    self._queue(transaction, closed, [closing_report(closed)], NO_ROUND)
+
+    @contextmanager
+    def _reporting_position(self, setup: Setup) -> Iterator[None]:
+        """With external delivery no answer reaches the decision maker, so a report must tell it."""
+        try:
+            yield
+        except Refusal as refusal:
+            if setup.external and refusal.position:
+                with suppress(Unknown), self._bandit(setup.name) as (transaction, held):
+                    lane = Lane(COLLECTOR, held.setup.handle)
+                    waiting = self.outbox.of_round(transaction, lane, NO_ROUND)
+                    if all(entry.body != refusal.position for entry in waiting):
+                        self.outbox.put(
+                            transaction, lane, NO_ROUND, refusal.position, SELF_CONTAINED
+                        )
+            raise
 
     def fetch(self, name: str, number: int | None, now: float) -> ServedRound:
         """A round's actions, or the latest's. This starts the wait for its rewards."""
         with self._bandit(name, durable=False) as (transaction, held):
-            if number is None and (number := round_store.latest(transaction, held)) is None:
+            if (
+                number is None
+                and (number := StoredHoldings(transaction, held).latest_round()) is None
+            ):
                 raise Unknown(f"this controller has no round of {name!r} yet")
             served, touched = round_store.load(transaction, held, number)
             if not touched:
@@ -125,10 +183,10 @@ class Controller(DurableEndpoint):
 
     def reward(
         self, name: str, number: int, rewards: RewardList, agents: Sequence[int] | None, now: float
-    ) -> tuple[Lane, range]:
-        """Store rewards and queue their report. Returns the ids of the entries to wait for.
+    ) -> tuple[Lane, int | None]:
+        """Store rewards and queue their report. Returns the entry to wait for, if any.
 
-        The commit is not forced to disk: a caller that answers 202 must `database.sync()` first.
+        The commit is not forced to disk: `outcome` does that before a caller answers 202.
         """
         with self._bandit(name, durable=False) as (transaction, held):
             served, _ = round_store.load(transaction, held, number)
@@ -143,48 +201,63 @@ class Controller(DurableEndpoint):
                 for entry in queued:
                     unsure |= _reported(entry, served)
                 if (unsure := unsure & ~np.isnan(offered)).any():
-                    reports = write_reports(served.setup, number, np.where(unsure, offered, np.nan))
+                    reports = write_reports(served, np.where(unsure, offered, np.nan))
             if not reports:
-                return lane, range(0)
+                return lane, None
             self.outbox.check_room(transaction, lane)
             round_store.save_outcome(transaction, served, now)
-            return lane, self._queue(transaction, served, reports)
+            return lane, self._queue(transaction, served, reports, number)
 
-    def _queue(self, transaction: Transaction, served: ServedRound, reports: list[bytes]) -> range:
+    def _queue(
+        self, transaction: Transaction, served: ServedRound, reports: list[bytes], number: int
+    ) -> int:
+        """`number` is the round that must be kept while they wait, or NO_ROUND."""
         lane, bound_to = _lane(served), binding(served.setup, served.number)
-        ids = [self.outbox.put(transaction, lane, served.number, r, bound_to) for r in reports]
-        return range(ids[0], ids[-1] + 1)
+        if lane.peer == COLLECTOR or len(reports) == 1:
+            return [self.outbox.put(transaction, lane, number, r, bound_to) for r in reports][-1]
+        # Parts and their commit are one entry, so that they are accepted or refused as one.
+        whole = whole_report(served, rewards_in(served, map(Report.read, reports[:-1])))
+        return self.outbox.put(transaction, lane, number, whole, bound_to, reports)
 
-    def tick(self, now: float) -> None:
+    def due_bandits(self, now: float) -> list[int]:
         with self.database.transaction() as transaction:
-            due = round_store.due_notices(transaction, now)
-        if not due:
-            return
-        with self._locked(*(handle for handle, _ in due)) as transaction:
-            for handle, number in set(due) & set(round_store.due_notices(transaction, now)):
+            return round_store.due_handles(transaction, now)
+
+    def tick(self, handle: int, now: float) -> None:
+        with self._locked(handle) as transaction:
+            for number in round_store.due_notices(transaction, handle, now):
                 served, _ = round_store.load(
                     transaction, self._registry.get(transaction, handle), number
                 )
                 round_store.save_outcome(transaction, served, now)
-                self._queue(transaction, served, [served.fetch_notice()])
+                self._queue(transaction, served, served.fetch_notice(), number)
 
-    def refused(self, entry: Entry, refusal: Refusal, awaited: bool) -> None:
+    def refused(self, entry: Entry, refusal: Refusal) -> None:
         with self._locked(entry.lane.handle) as transaction:
-            if not self.outbox.remove(transaction, entry.id):
+            if entry.id not in (each.id for each in self.outbox.first(transaction, entry.lane)):
                 return
-            held = self._registry.get(transaction, entry.lane.handle)
-            served, _ = round_store.load(transaction, held, entry.round)
-            merging = Report.read(entry.body).merges
-            if isinstance(refusal, Conflict) and not awaited and not merging:
+            promised = self.outbox.set_aside(transaction, entry, refusal)
+            if promised and isinstance(refusal, Conflict) and not Report.read(entry.body).merges:
                 # The caller was promised these rewards, so those with no conflict must still count.
-                self._queue(transaction, served, [MERGE_PREFIX + entry.body])
+                self.outbox.forget_refusal(transaction, entry.id)
+                *parts, last = entry.messages
+                again = entry.round, MERGE_PREFIX + entry.body, entry.bound_to
+                self.outbox.put(
+                    transaction, entry.lane, *again, [*parts, MERGE_PREFIX + last], True
+                )
                 return
-            if not awaited:
-                self.outbox.keep_refused(transaction, entry, str(refusal))
-            if served.rewards is not None:
-                # Forget them, so that a repeat is put to the decision maker and not taken as known.
-                served.rewards[_reported(entry, served)] = np.nan
-                round_store.save_rewards(transaction, served)
+            # The round may have been withdrawn, and a closing report has none.
+            with suppress(Unknown, Pruned):
+                held = self._registry.get(transaction, entry.lane.handle)
+                served, _ = round_store.load(transaction, held, entry.round)
+                if served.rewards is not None:
+                    # Forget them, so that a repeat is put to the decision maker again.
+                    served.rewards[_reported(entry, served)] = np.nan
+                    round_store.save_rewards(transaction, served)
+
+    def told_of_refusal(self, transaction: Transaction, entry_id: int) -> None:
+        """Only refusals that no caller heard of need showing."""
+        self.outbox.forget_refusal(transaction, entry_id)
 
     def reports(self, name: str, most: int) -> list[tuple[int, bytes]]:
         """The oldest reports that wait to be collected, by id."""
@@ -198,5 +271,5 @@ class Controller(DurableEndpoint):
 
     def describe(self, name: str) -> dict[str, Any]:
         with self._bandit(name) as (transaction, held):
-            latest = round_store.latest(transaction, held)
+            latest = StoredHoldings(transaction, held).latest_round()
             return {"name": name, "actions": held.setup.actions, "latest_round": latest}

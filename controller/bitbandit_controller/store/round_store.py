@@ -5,15 +5,16 @@ from typing import Any
 import sqlalchemy as sa
 
 from bitbandit_controller.receiver import ServedRound
-from bitbandit_controller.store.registry import Registered
+from bitbandit_controller.store.registry import Registered, StoredHoldings
 from bitbandit_controller.store.tables import OUTBOX, bandits, outcomes, rounds
+from bitbandit_protocol.codes.reward_values import pack_rewards, unpack_rewards
 from bitbandit_protocol.errors import Pruned, Unknown
-from bitbandit_protocol.link.reports import pack_rewards, unpack_rewards
 from bitbandit_protocol.retention import FINISHED, PRUNED_AT_ONCE, UNFINISHED, KeptRound, prunable
 from bitbandit_protocol.rewards import missing_count
 from bitbandit_serving.storage import blobs
 from bitbandit_serving.storage.database import Transaction, left_joined, matching, updating
 
+_FEWEST_CLOSED_AT_ONCE = 8
 _KEYS = ("handle", "number")
 _JOINED = left_joined(rounds, outcomes, _KEYS)
 _ROUND = (
@@ -24,15 +25,12 @@ _ROUND = (
     .select_from(_JOINED)
     .where(matching(rounds, *_KEYS))
 )
-_LATEST = sa.select(sa.func.max(rounds.c.number)).where(matching(rounds, "handle"))
 _INSERT = rounds.insert()
 _UPDATE_OUTCOME, _INSERT_OUTCOME = updating(outcomes, _KEYS), outcomes.insert()
 _UPDATE_REWARDS = updating(outcomes, _KEYS, "complete", "rewards")
-_DUE = (
-    sa.select(outcomes.c.handle, outcomes.c.number)
-    .where(outcomes.c.notice_at <= sa.bindparam("now"))
-    .limit(256)
-)
+_IS_DUE = outcomes.c.notice_at <= sa.bindparam("now")
+_DUE_HANDLES = sa.select(outcomes.c.handle).where(_IS_DUE).distinct()
+_DUE = sa.select(outcomes.c.number).where(_IS_DUE, outcomes.c.handle + 0 == sa.bindparam("handle"))
 _QUEUED = sa.exists().where(
     OUTBOX.table.c.handle == rounds.c.handle, OUTBOX.table.c.round == rounds.c.number
 )
@@ -52,12 +50,7 @@ _PRUNE = [
     each.delete().where(matching(each, "handle"), each.c.number <= sa.bindparam("through"))
     for each in (rounds, outcomes)
 ]
-_MARK_PRUNED = updating(bandits, ("handle",), "pruned_through")
-
-
-def latest(transaction: Transaction, held: Registered) -> int | None:
-    number: int | None = transaction.value(_LATEST, handle=held.setup.handle)
-    return number
+_MARK_PRUNED = updating(bandits, ("handle",), "pruned_through", "untold")
 
 
 def refuse_if_pruned(held: Registered, number: int) -> None:
@@ -111,16 +104,24 @@ def _rewards_row(served: ServedRound) -> dict[str, Any]:
     }
 
 
-def due_notices(transaction: Transaction, now: float) -> list[tuple[int, int]]:
-    return [(handle, number) for handle, number in transaction.rows(_DUE, now=now)]
+def due_handles(transaction: Transaction, now: float) -> list[int]:
+    return [handle for (handle,) in transaction.rows(_DUE_HANDLES, now=now)]
 
 
-def prune(transaction: Transaction, held: Registered, now: float) -> None:
-    """Drop the oldest rounds past `keep_rounds`, up to the first that still waits for anything."""
+def due_notices(transaction: Transaction, handle: int, now: float) -> list[int]:
+    return [number for (number,) in transaction.rows(_DUE, handle=handle, now=now)]
+
+
+def prune(transaction: Transaction, held: Registered, now: float) -> ServedRound | None:
+    """Drop the oldest rounds past `keep_rounds`, up to the first that still waits for anything.
+
+    The decision maker keeps a round that lacks rewards until it hears that none can come. So now
+    and then this returns the last round dropped, which it should be told is closed.
+    """
     setup = held.setup
     cutoff = held.receiver.highest_known - setup.keep_rounds
     if cutoff <= held.pruned_through:
-        return
+        return None
     wait_seconds = 2 * setup.notice_ms / 1000
     oldest = (
         KeptRound(number, UNFINISHED if unsent else FINISHED if complete else at + wait_seconds)
@@ -128,8 +129,14 @@ def prune(transaction: Transaction, held: Registered, now: float) -> None:
             _OLDEST, handle=setup.handle, through=cutoff
         )
     )
-    if through := max(prunable(oldest, cutoff, now), default=0):
-        for statement in _PRUNE:
-            transaction.write(statement, handle=setup.handle, through=through)
-        transaction.write(_MARK_PRUNED, handle=setup.handle, pruned_through=through)
-        held.pruned_through = through
+    if not (numbers := prunable(oldest, cutoff, now)):
+        return None
+    closed, through, held.untold = None, numbers[-1], held.untold + len(numbers)
+    if held.untold >= max(_FEWEST_CLOSED_AT_ONCE, setup.keep_rounds // 64):
+        closed, held.untold = load(transaction, held, through)[0], 0
+    for statement in _PRUNE:
+        transaction.write(statement, handle=setup.handle, through=through)
+    transaction.write(_MARK_PRUNED, handle=setup.handle, pruned_through=through, untold=held.untold)
+    held.pruned_through = through
+    StoredHoldings(transaction, held).drop_unused_setups()
+    return closed

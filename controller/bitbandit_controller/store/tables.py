@@ -16,6 +16,10 @@ bandits = sa.Table(
     column("token"),
     column("retired", sa.Integer),
     column("pruned_through"),
+    # Rounds pruned since the decision maker was last told that they are closed.
+    column("untold", server_default="0"),
+    # Of the latest resume frames, eight bytes each.
+    column("nonces", sa.LargeBinary, nullable=True),
 )
 setups = sa.Table("setups", TABLES, key("handle"), key("version"), column("frame", sa.LargeBinary))
 states = sa.Table(

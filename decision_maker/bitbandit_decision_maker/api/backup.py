@@ -1,29 +1,40 @@
 """The REST calls that make and restore a backup."""
 
+import shutil
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from fastapi import Request, Response
 from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
-from starlette.requests import ClientDisconnect
 
 from bitbandit_decision_maker.store.backup import restore, write_backup
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_protocol.errors import Unavailable
 from bitbandit_protocol.rest.media import BYTES_TYPE
-from bitbandit_serving.web.bodies import documented
+from bitbandit_serving.web.bodies import body_chunks, documented
 from bitbandit_serving.web.server import Server
+
+# Unlike any name that someone would give a copy of their own.
+_SCRATCH_PREFIX = ".scratch-"
+
+
+def _clear_scratch(data_dir: Path) -> None:
+    """What a service that was killed during a backup or a restore left behind."""
+    for folder in data_dir.glob(_SCRATCH_PREFIX + "*"):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def add_backup_routes(server: Server, end: DecisionMaker) -> None:
     app, run = server.app, server.workers.run
+    _clear_scratch(server.options.data_dir)
 
     def scratch() -> tempfile.TemporaryDirectory[str]:
         """Beside the data, since the system's temporary folder is often small."""
         server.options.data_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
-        return tempfile.TemporaryDirectory(prefix="backup-", dir=server.options.data_dir)
+        return tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=server.options.data_dir)
 
     @app.get(
         "/v1/backup",
@@ -53,10 +64,10 @@ def add_backup_routes(server: Server, end: DecisionMaker) -> None:
         try:
             with scratch() as folder:
                 with (path := Path(folder) / "upload").open("wb") as file:
-                    async for chunk in request.stream():
-                        file.write(chunk)
+                    async for chunk in body_chunks(request):
+                        await run(partial(file.write, chunk))
                 names = await run(lambda: restore(end, path, replace, time.time()))
-        except (OSError, ClientDisconnect) as error:
+        except OSError as error:
             raise Unavailable(f"the backup could not be received: {error}") from None
         await server.deliver_queued()
         return {"restored": names}

@@ -1,9 +1,12 @@
 """The decision maker's REST API: bandits, rounds and rewards."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from itertools import starmap
 from typing import Annotated, Any
 
 from fastapi import Header, Query, Request, Response
@@ -13,9 +16,9 @@ from bitbandit_decision_maker.api import views
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.round.record import Round
-from bitbandit_decision_maker.store.bandit_store import Session
-from bitbandit_decision_maker.store.endpoint import DecisionMaker, Queued
-from bitbandit_protocol.errors import Refusal, Unknown
+from bitbandit_decision_maker.store.bandit_store import Broken, Session
+from bitbandit_decision_maker.store.endpoint import DecisionMaker, Played, Queued
+from bitbandit_protocol.errors import Refusal, Unavailable, Unknown
 from bitbandit_protocol.limits import MAX_CONTEXTS, MAX_NAME_CHARACTERS
 from bitbandit_protocol.rest import media, messages
 from bitbandit_protocol.rest.settings import Settings
@@ -28,6 +31,8 @@ BANDIT_PATH = "/v1/bandits/{name}"
 _NEW_BANDIT = {"name": "ads", "actions": ["red", "green", "blue"], "bits_per_agent": 1}
 _NEW_ROUND = {"contexts": ["mobile", "desktop", "mobile", "tablet"]}
 _KEY = Header(min_length=1, max_length=MAX_NAME_CHARACTERS, pattern=r"^[^\x00]+$")
+# A round is played again if the ends find that their histories differ while it is on its way.
+_REPLAYS = 2
 _Changes = RootModel[dict[str, Any]]
 
 
@@ -39,7 +44,7 @@ async def shown(
             content = view(session)
         return json_reply(content, status)
 
-    return await server.workers.run(reply)
+    return await server.workers.run(reply, name)
 
 
 def add_round_routes(server: Server, end: DecisionMaker) -> None:
@@ -66,20 +71,32 @@ def add_round_routes(server: Server, end: DecisionMaker) -> None:
         """
         body = await Body.of(request)
 
-        def decide() -> tuple[Round, int | None]:
+        # The header is a structured field, so a client may send its text in quotes.
+        key = idempotency_key and re.sub(r'^"(.+)"$', r"\1", idempotency_key)
+
+        def decide(replacing: int) -> Played:
             if body.media_type == media.ARRAY_TYPE:
                 contexts, target = body.array("iu", "integers"), controller
             else:
                 parsed = body.parsed(messages.NewRound)
                 contexts, target = parsed.contexts, parsed.controller or controller
             asked = RoundRequest(Contexts.checked(contexts), end.controller_named(target))
-            return end.decide(name, asked, idempotency_key, time.time())
+            return end.decide(name, asked, key, time.time(), replacing)
 
-        record, entry_id = await run(decide, ("decide", name), len(body.data))
-        lane, delivered = Lane(record.setup.controller, record.setup.handle), entry_id is None
-        if entry_id is not None:
-            with suppress(Refusal):
-                delivered = await server.courier.deliver(lane, entry_id)
+        async def play(replacing: int = 0, replays_left: int = _REPLAYS) -> tuple[Round, bool]:
+            record, entry_id, is_retry = await run(partial(decide, replacing), name, len(body.data))
+            lane = Lane(record.setup.controller, record.setup.handle)
+            try:
+                return record, entry_id is None or await server.courier.deliver(lane, entry_id)
+            except Unavailable:
+                return record, False
+            except Refusal:
+                if is_retry or not replays_left:
+                    raise
+                # Nobody has heard of the round that was withdrawn, so another can take its place.
+                return await play(record.number, replays_left - 1)
+
+        record, delivered = await play()
         return json_reply(
             views.round_view(record, delivered, end.link_key, with_frame), 201 if delivered else 202
         )
@@ -100,7 +117,7 @@ def add_round_routes(server: Server, end: DecisionMaker) -> None:
         body = await Body.of(request)
         await run(
             lambda: end.reward(name, number, *body.rewards(), time.time()),
-            ("reward", name),
+            name,
             len(body.data),
         )
         return json_reply({"round": number, "delivered": True})
@@ -123,12 +140,20 @@ def add_bandit_routes(server: Server, end: DecisionMaker) -> None:
     del changes_body["requestBody"]["content"][media.JSON_TYPE]["schema"]["required"]
 
     def view(session: Session) -> views.View:
-        return views.bandit_view(session, end.link_key)
+        return views.bandit_view(session, end.link_key) | {
+            "fault": end.faults.get(session.bandit.name)
+        }
 
     async def announce(queued: Queued) -> None:
         """Give reachable controllers the news before the reply. The others get it later."""
-        sending = (server.courier.deliver(lane, entry_id) for lane, entry_id in queued.items())
-        await asyncio.gather(*sending, return_exceptions=True)
+        await asyncio.gather(*starmap(deliver, queued.items()))
+
+    async def deliver(lane: Lane, entry_id: int) -> None:
+        try:
+            await server.courier.deliver(lane, entry_id)
+        except Refusal:
+            # The ends have settled their histories, and another set-up is on its way.
+            await server.courier.wait_for(lane)
 
     @app.post(
         "/v1/bandits",
@@ -149,11 +174,14 @@ def add_bandit_routes(server: Server, end: DecisionMaker) -> None:
         def everyone() -> Response:
             listed = []
             for name in end.store.names():
-                with suppress(Unknown), end.store.open(name) as session:
-                    listed.append(view(session))
+                try:
+                    with suppress(Unknown), end.store.open(name) as session:
+                        listed.append(view(session))
+                except Broken as fault:
+                    listed.append({"name": name, "fault": str(fault)})
             return json_reply(listed)
 
-        return await run(everyone)
+        return await run(everyone, everyone.__qualname__)
 
     @app.get(BANDIT_PATH, tags=["bandits"], response_model=messages.BanditReply)
     async def show_bandit(name: BanditName) -> Response:
@@ -168,7 +196,9 @@ def add_bandit_routes(server: Server, end: DecisionMaker) -> None:
     async def change_bandit(name: BanditName, request: Request) -> Response:
         """Replace the given settings, keeping what was learned. `actions` is the whole new list."""
         body = await Body.of(request)
-        await announce(await run(lambda: end.configure(name, body.parsed(_Changes).root)))
+        await announce(
+            await run(lambda: end.configure(name, body.parsed(_Changes).root), name, len(body.data))
+        )
         return await shown(server, end, name, view)
 
     @app.get(BANDIT_PATH + "/policy", tags=["bandits"], response_model=messages.PolicyPage)
@@ -189,4 +219,4 @@ def add_bandit_routes(server: Server, end: DecisionMaker) -> None:
 
     @app.delete(BANDIT_PATH, tags=["bandits"], status_code=204)
     async def delete_bandit(name: BanditName) -> None:
-        await announce(await run(lambda: end.delete(name)))
+        await announce(await run(lambda: end.delete(name), name))

@@ -94,7 +94,7 @@ def add_log_routes(server: Server, end: DecisionMaker) -> None:
                 planning.plan(*known, [scheme] if scheme else ["cluster", "trellis"], agents)
             )
 
-        return await run(plan)
+        return await run(plan, ("plan", name))
 
     @app.get(
         BANDIT_PATH + "/decisions",
@@ -130,12 +130,12 @@ def add_log_routes(server: Server, end: DecisionMaker) -> None:
             number = from_round - 1
             if format == "csv":
                 yield CSV_HEADER
-            while found := await run(partial(next_round, number)):
+            while found := await run(partial(next_round, number), name):
                 number, agents, step, rows = found
                 for start in range(0, agents, step):
                     yield await run(partial(getattr(rows, format), start, start + step))
 
-        handle, last = await run(extent)
+        handle, last = await run(extent, name)
         return StreamingResponse(
             chunks(), media_type="text/csv" if format == "csv" else "application/x-ndjson"
         )

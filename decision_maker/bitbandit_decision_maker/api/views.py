@@ -26,7 +26,7 @@ def bandit_view(session: Session, key: LinkKey) -> View:
     if bandit.settings.delivery == "external":
         frames = {
             name: b64encode(
-                key.seal(SetupFrame(channel.setup, bandit.rounds).pack(), SELF_CONTAINED)
+                key.seal(SetupFrame(channel.setup, bandit.next_round - 1).pack(), SELF_CONTAINED)
             ).decode()
             for name, channel in bandit.channels.items()
         }
@@ -70,7 +70,7 @@ def round_detail(session: Session, number: int, key: LinkKey) -> View:
     queued = OUTBOX.last_of_round(
         transaction, Lane(record.setup.controller, session.handle), number
     )
-    delivered = queued is None and not OUTBOX.was_refused(transaction, session.handle, number)
+    delivered = queued is None and not record.withdrawn
     return round_view(record, delivered, key) | {
         "actions": np.array(session.bandit.action_names, object).take(record.actions).tolist(),
         "frame_hex": sealed_frame(record, key).hex(),

@@ -1,6 +1,7 @@
 """What every learner offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -46,6 +47,13 @@ class Learner(ABC):
     @abstractmethod
     def check_room(self, contexts: ContextTable, action_count: int) -> None:
         """Refuse contexts or actions that would take the learner past its limits."""
+
+    def newcomers(self, contexts: ContextTable) -> set[Hashable]:
+        """What would each take a new place if these contexts were learned from."""
+        return set()
+
+    def free_places(self, action_count: int) -> int:
+        return 0
 
     @abstractmethod
     def learn(self, evidence: Evidence) -> None: ...

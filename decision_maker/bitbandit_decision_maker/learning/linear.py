@@ -1,6 +1,7 @@
 """Linear Thompson sampling: the regression alone, with a column for every term."""
 
 import math
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -45,6 +46,14 @@ class LinearLearner(Learner):
             )
         if len(contexts) * max(width, action_count) > MAX_CELLS:
             raise Invalid(f"distinct contexts times features or actions is over {MAX_CELLS}")
+
+    def newcomers(self, contexts: ContextTable) -> set[Hashable]:
+        return {
+            term for term in contexts.features.terms if term not in self._regression.design.columns
+        }
+
+    def free_places(self, action_count: int) -> int:
+        return most_columns(action_count) - self._regression.design.width
 
     def learn(self, evidence: Evidence) -> None:
         features = evidence.table.features

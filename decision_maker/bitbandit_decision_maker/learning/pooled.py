@@ -4,6 +4,7 @@ An object starts from what the model says of its features. If it comes again it 
 table, and its own rewards take over from the model, cell by cell.
 """
 
+from collections.abc import Hashable
 from dataclasses import replace
 from itertools import repeat
 
@@ -59,6 +60,11 @@ class PooledLearner(PooledTable):
             super().check_room(contexts.take((~contexts.is_object).nonzero()[0]), action_count)
         if len(contexts) * action_count > MAX_CELLS:
             raise Invalid(f"distinct contexts times actions is over {MAX_CELLS}")
+
+    def newcomers(self, contexts: ContextTable) -> set[Hashable]:
+        if contexts.has_objects:
+            contexts = contexts.take((~contexts.is_object).nonzero()[0])
+        return super().newcomers(contexts)
 
     def rows(self, contexts: ContextTable) -> Integers:
         if isinstance(contexts.given, list):

@@ -1,6 +1,7 @@
 """Counts by context and action: the memory that `thompson` and `pooled` share."""
 
-from itertools import repeat
+from collections.abc import Hashable
+from itertools import filterfalse, repeat
 from statistics import NormalDist
 
 import numpy as np
@@ -48,6 +49,12 @@ class TabularLearner(Learner):
                 f"a bandit with {action_count} actions holds at most {most} contexts, and this "
                 f"would make {len(self.row_of) + new}; use fewer, or objects of features"
             )
+
+    def newcomers(self, contexts: ContextTable) -> set[Hashable]:
+        return set(filterfalse(self.row_of.__contains__, contexts.names))
+
+    def free_places(self, action_count: int) -> int:
+        return most_contexts(action_count) - len(self.row_of)
 
     def rows(self, contexts: ContextTable) -> Integers:
         return np.fromiter(map(self.row_of.get, contexts.names, repeat(0)), np.int32, len(contexts))

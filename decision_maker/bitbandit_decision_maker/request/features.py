@@ -17,7 +17,7 @@ from pydantic_core import from_json, to_json
 
 from bitbandit_protocol.arrays import Flags, Floats, Integers
 from bitbandit_protocol.errors import Invalid
-from bitbandit_protocol.limits import MAX_FEATURE_MAGNITUDE, MAX_FEATURES
+from bitbandit_protocol.limits import MAX_CELLS, MAX_FEATURE_MAGNITUDE, MAX_FEATURES
 from bitbandit_protocol.names import as_name
 
 FeatureObject = dict[str, Any]
@@ -47,6 +47,8 @@ class Features:
         if (width := max(map(len, objects), default=0)) > MAX_FEATURES:
             raise Invalid(f"a context has {width} features, and the limit is {MAX_FEATURES}")
         terms: dict[Term, int] = {}
+        if len(objects) * width > MAX_CELLS:
+            raise Invalid(f"contexts times the most features that one has is over {MAX_CELLS}")
         places = np.full((len(objects), width), NO_TERM, np.int32)
         values = np.zeros(places.shape)
         for rows, columns in _columns(objects):

@@ -18,6 +18,8 @@ class Channel:
     state_number: int = FROM_SETUP
     encoder_memory: bytes = b""
     meter: Meter = field(default_factory=Meter)
+    # The controller has said that no more rewards will come for rounds up to this one.
+    closed_through: int = 0
 
     def restart(self, setup: Setup) -> None:
         self.setup, self.encoder_memory = setup, b""

@@ -7,7 +7,7 @@ import numpy as np
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_protocol.arrays import Floats, Integers
-from bitbandit_protocol.errors import Pruned, Refusal, Unknown
+from bitbandit_protocol.errors import Conflict, Pruned, Refusal, Unknown
 from bitbandit_protocol.link.frames import Header
 from bitbandit_protocol.link.reading import read_header
 from bitbandit_protocol.link.setup import Setup
@@ -37,6 +37,8 @@ class Round:
     due_at: float | None = None
     settled: bool = False
     applied_default: float | None = None
+    # Whether its controller is known not to have it.
+    withdrawn: bool = False
 
     @property
     def agents(self) -> int:
@@ -76,7 +78,16 @@ class Round:
         return decode(self.shared(), self.header.kind, self.frame[self.header.size_bytes :])
 
 
+def withdrawn_round(number: int) -> Refusal:
+    return Conflict(
+        f"round {number} was withdrawn: its controller does not have it, since one of the ends was "
+        "restored from an older copy; play it again, with a new Idempotency-Key"
+    )
+
+
 def missing_round(number: int, rounds_played: int) -> Refusal:
     if 1 <= number <= rounds_played:
-        return Pruned(f"round {number} is older than keep_rounds, and was pruned")
+        return Pruned(
+            f"round {number} is older than keep_rounds, and was pruned, or a restore lost it"
+        )
     return Unknown(f"round {number} has not been played")

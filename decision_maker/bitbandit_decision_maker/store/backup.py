@@ -2,29 +2,29 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic_core import from_json, to_json
 
-from bitbandit_decision_maker.store import tables
-from bitbandit_decision_maker.store.bandit_store import issue
+from bitbandit_decision_maker.store import round_store, tables
+from bitbandit_decision_maker.store.bandit_store import WHOLE_BANDIT_SECONDS, Broken, issue
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_decision_maker.store.migrations import SCHEMA
 from bitbandit_protocol.errors import Conflict, Invalid, Refusal, Unavailable, Unknown
 from bitbandit_serving.storage.database import Database, Transaction, sqlite_address
+from bitbandit_serving.storage.outbox import Lane
 
 _ROWS_AT_ONCE = 64
-_INSERTS = {table: table.insert() for table in (*tables.BANDIT_TABLES, tables.OUTBOX.refused_table)}
+_INSERTS = {table: table.insert() for table in tables.BANDIT_TABLES}
 _RAISE_HANDLES = (
     tables.issued.update()
     .where(tables.issued.c.handle < sa.bindparam("least"))
     .values(handle=sa.bindparam("least"))
 )
-_LOWEST_REFUSED = sa.select(sa.func.min(tables.OUTBOX.refused_table.c.id))
 
 
 def write_backup(database: Database, folder: Path) -> Path:
@@ -58,31 +58,31 @@ def _rows(source: sqlite3.Connection, table: sa.Table, handle: int) -> Iterator[
 def _restore_bandit(
     end: DecisionMaker, transaction: Transaction, source: sqlite3.Connection, old: int, now: float
 ) -> None:
-    """Under a new handle and token, so that no controller serves the old life's actions."""
-    handle, token = issue(transaction, now)
+    """As the same life, so that the controller keeps the rounds that the backup has too.
+
+    If another bandit has taken its handle, it starts a new life, and its rounds are withdrawn.
+    """
+    transaction.call_seconds = WHOLE_BANDIT_SECONDS
+    handle, token = issue(transaction, now) if end.store.has_handle(transaction, old) else (old, 0)
     for table in tables.BANDIT_TABLES:
         for row in _rows(source, table, old):
-            if table is tables.bandits:
-                row["progress"] = to_json(from_json(row["progress"]) | {"token": token})
             transaction.write(_INSERTS[table], **row | {"handle": handle})
-    for row in _rows(source, tables.OUTBOX.table, old):
-        # Ids below zero cannot meet those that the outbox gives.
-        entry_id = min(0, transaction.value(_LOWEST_REFUSED) or 0) - 1
-        row |= {"id": entry_id, "handle": handle, "reason": "it was restored before it was sent"}
-        transaction.write(_INSERTS[tables.OUTBOX.refused_table], **row)
     with end.store.adopt(transaction, handle) as session:
-        for channel in session.bandit.channels.values():
-            version, first_round = channel.setup.version + 1, session.bandit.rounds + 1
+        bandit = session.bandit
+        if handle == old:
+            for row in sorted(_rows(source, tables.OUTBOX.table, old), key=itemgetter("id")):
+                message = row["round"], row["body"], row["bound_to"]
+                end.outbox.put(transaction, Lane(row["peer"], handle), *message, promised=True)
+            end.greet(session)
+            return
+        session.stored.token = token
+        for controller, channel in bandit.channels.items():
+            round_store.withdraw(session, controller, 1, bandit.rounds)
+            setup = replace(channel.setup, handle=handle, token=token, fork=None)
             channel.restart(
-                replace(
-                    channel.setup,
-                    handle=handle,
-                    token=token,
-                    version=version,
-                    first_round=first_round,
-                )
+                replace(setup, version=setup.version + 1, first_round=bandit.next_round)
             )
-        end.announce(session, [channel.setup for channel in session.bandit.channels.values()])
+        end.announce(session, [channel.setup for channel in bandit.channels.values()])
 
 
 @contextmanager
@@ -96,6 +96,8 @@ def _readable(path: Path) -> Iterator[sqlite3.Connection]:
                 raise sqlite3.DatabaseError(verdict)
             Database(SCHEMA, path.parent, f"sqlite:///{path}").close()
             yield source
+    except Broken as error:
+        raise Invalid(f"this is not a whole bitbandit backup: {error.__cause__}") from None
     except Refusal:
         raise
     except (sqlite3.DatabaseError, LookupError, TypeError, ValueError) as error:
@@ -113,17 +115,12 @@ def restore(end: DecisionMaker, path: Path, may_replace: bool, now: float) -> li
             transaction.write(_RAISE_HANDLES, least=issued)
         for name, old_handle in saved.items():
             with ExitStack() as stack:
-                current = None
-                with suppress(Unknown):
-                    current = stack.enter_context(end.store.open(name))
-                transaction = (
-                    current.transaction
-                    if current
-                    else stack.enter_context(end.database.transaction())
-                )
+                try:
+                    transaction, replaced = stack.enter_context(end.store.erasing(name))
+                except Unknown:
+                    transaction, replaced = stack.enter_context(end.database.transaction()), []
                 transaction.begin_writing()
-                if current:
-                    current.erase()
+                end.retire(transaction, [each for each in replaced if each.handle != old_handle])
                 _restore_bandit(end, transaction, source, old_handle, now)
     end.resume()
     return list(saved)

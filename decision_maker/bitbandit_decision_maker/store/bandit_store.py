@@ -1,9 +1,10 @@
 """Bandits on disk, and the cache of them in memory."""
 
+import secrets
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import sqlalchemy as sa
@@ -16,7 +17,7 @@ from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.registry import installed
 from bitbandit_decision_maker.store import tables
 from bitbandit_decision_maker.store.journal import Journal
-from bitbandit_decision_maker.store.tables import bandits, channels, issued, setups
+from bitbandit_decision_maker.store.tables import bandits, channels, issued, rounds, setups
 from bitbandit_protocol.errors import Conflict, Invalid, Refusal, Unavailable, Unknown
 from bitbandit_protocol.limits import MAX_BANDITS
 from bitbandit_protocol.link.control import SetupFrame
@@ -25,7 +26,11 @@ from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.rest.settings import Settings
 from bitbandit_serving.storage.database import Database, Transaction, matching, updating
 
-_ERASED = -1
+# A token's high bits are the clock, as a first guess at outranking all earlier tokens. Its low
+# bits are random, so that two copies of a database never give out the same one.
+TOKEN_RANDOM_BITS = 24
+# For deleting or copying all of a bandit's rows.
+WHOLE_BANDIT_SECONDS = 600
 
 _HANDLE = sa.select(bandits.c.handle).where(matching(bandits, "name"))
 _KNOWN_HANDLE = sa.select(bandits.c.handle).where(matching(bandits, "handle"))
@@ -44,7 +49,28 @@ _INSERT_SETTINGS, _INSERT_SETUP = tables.settings.insert(), setups.insert()
 _SETUP = sa.select(setups.c.frame).where(matching(setups, "handle", "controller", "version"))
 _CHANNELS = channels.select().where(matching(channels, "handle"))
 _UPDATE_CHANNEL, _INSERT_CHANNEL = updating(channels, ("handle", "controller")), channels.insert()
+_CURRENT_SETUPS = sa.select(setups.c.frame).where(
+    matching(channels, "handle"),
+    *(setups.c[name] == channels.c[name] for name in ("handle", "controller")),
+    setups.c.version == channels.c.setup_version,
+)
+_DROP_UNUSED_SETTINGS = tables.settings.delete().where(
+    matching(tables.settings, "handle"),
+    tables.settings.c.version.not_in(
+        sa.select(rounds.c.settings_version).where(matching(rounds, "handle"))
+    ),
+)
+_DROP_UNUSED_SETUPS = setups.delete().where(
+    matching(setups, "handle", "controller"),
+    setups.c.version.not_in(
+        sa.select(rounds.c.setup_version).where(matching(rounds, "handle", "controller"))
+    ),
+)
 _ERASE = [table.delete().where(matching(table, "handle")) for table in tables.BANDIT_TABLES]
+
+
+class Broken(Unavailable):
+    """A bandit's stored state will not load. Its reports wait, since it may yet be mended."""
 
 
 @dataclass
@@ -89,6 +115,8 @@ class Session:
 
     def save_setup(self, setup: Setup) -> None:
         place = {"handle": self.handle, "controller": setup.controller, "version": setup.version}
+        self.transaction.write(_DROP_UNUSED_SETUPS, handle=self.handle, controller=setup.controller)
+        self.stored.setups.clear()
         self.transaction.write(_INSERT_SETUP, frame=SetupFrame(setup, 0).pack(), **place)
 
     def save_settings(self) -> None:
@@ -96,6 +124,7 @@ class Session:
         stored.settings_version += 1
         document = snapshot.configuration_of(bandit)
         place = {"handle": self.handle, "version": stored.settings_version}
+        self.transaction.write(_DROP_UNUSED_SETTINGS, handle=self.handle)
         self.transaction.write(_INSERT_SETTINGS, document=to_json(document), **place)
         # Evidence is replayed under the current settings, so none may be older than they are.
         stored.journal.snapshot(self.transaction, bandit.learner)
@@ -122,18 +151,14 @@ class Session:
         ):
             raise Unavailable("the bandit changed under this request; send it again")
 
-    def erase(self) -> None:
-        for statement in _ERASE:
-            self.transaction.write(statement, handle=self.handle)
-        tables.OUTBOX.drop(self.transaction, self.handle)
-        self.stored.version = _ERASED
-
 
 class BanditStore:
     def __init__(self, database: Database, tag_bytes: int) -> None:
         self._database, self._tag_bytes, self._registry = database, tag_bytes, installed()
         self._cache: dict[int, Stored] = {}
         self._locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
+        # The bandits whose controllers this process has told where it stands.
+        self.resumed: set[int] = set()
 
     def names(self) -> list[str]:
         with self._database.transaction() as transaction:
@@ -155,37 +180,63 @@ class BanditStore:
             session.save_settings()
             yield session
             session.advance()
+        self._cache.pop(handle, None)
+        self.resumed.add(handle)
 
     @contextmanager
-    def open(self, which: str | int) -> Iterator[Session]:
+    def open(self, which: str | int, patience_seconds: float = -1) -> Iterator[Session]:
         """A bandit by name or handle. Whatever the caller writes is committed as one change.
 
         Callers refuse before they change anything. After any other failure the cache is dropped.
         """
         handle = self._handle(which)
-        with self._locks[handle]:
-            transaction = None
-            try:
-                with self._database.transaction() as transaction:
-                    session = self._refreshed(transaction, handle)
-                    yield session
-                    if session.stored.version == _ERASED:
-                        del self._cache[handle], self._locks[handle]
-                    elif transaction.writing:
-                        session.advance()
-            except BaseException as error:
-                harmless = isinstance(error, Refusal) and not isinstance(error, Unavailable)
-                if not harmless or (transaction and transaction.writing):
-                    self._cache.pop(handle, None)
-                raise
+        if not (lock := self._locks[handle]).acquire(timeout=patience_seconds):
+            raise Unavailable("the bandit is busy with another request")
+        transaction = None
+        try:
+            with self._database.transaction() as transaction:
+                yield (session := self._refreshed(transaction, handle))
+                if transaction.writing:
+                    session.advance()
+        except BaseException as error:
+            harmless = isinstance(error, Refusal) and not isinstance(error, Unavailable)
+            if not harmless or (transaction and transaction.writing):
+                self.forget(handle)
+            raise
+        finally:
+            lock.release()
+
+    def forget(self, handle: int) -> None:
+        self._cache.pop(handle, None)
+        self.resumed.discard(handle)
+
+    @contextmanager
+    def erasing(self, name: str) -> Iterator[tuple[Transaction, list[Setup]]]:
+        """Erase a bandit, with no need to load it. Gives the set-ups that it had in force."""
+        with self._locks[handle := self._handle(name)], self._database.transaction() as transaction:
+            transaction.call_seconds, in_force = WHOLE_BANDIT_SECONDS, []
+            if transaction.row(_LOCK, handle=handle) is None:
+                raise Unknown("the bandit was deleted")
+            for (frame,) in transaction.rows(_CURRENT_SETUPS, handle=handle):
+                with suppress(Invalid):
+                    in_force.append(stored_setup(frame).setup)
+            for statement in _ERASE:
+                transaction.write(statement, handle=handle)
+            tables.OUTBOX.drop(transaction, handle)
+            self.forget(handle)
+            yield transaction, in_force
 
     @contextmanager
     def adopt(self, transaction: Transaction, handle: int) -> Iterator[Session]:
         """A bandit whose rows the caller has just written, in a transaction that is still open."""
+        self.forget(handle)
         session = self._refreshed(transaction, handle)
-        del self._cache[handle]
+        self.forget(handle)
         yield session
         session.advance()
+
+    def has_handle(self, transaction: Transaction, handle: int) -> bool:
+        return transaction.value(_KNOWN_HANDLE, handle=handle) is not None
 
     def _handle(self, which: str | int) -> int:
         if isinstance(which, int) and which in self._cache:
@@ -208,7 +259,27 @@ class BanditStore:
         stored = self._cache.get(handle)
         if stored and stored.version == version:
             return Session(transaction, stored)
-        progress = from_json(progress_json)
+        if stored and stored.version > version:
+            # The database was put back from an older copy under a running service.
+            self.forget(handle)
+        try:
+            return self._loaded(transaction, handle, name, version, settings_version, progress_json)
+        except (Unavailable, self._database.engine.dialect.loaded_dbapi.OperationalError):
+            raise
+        except Exception as error:
+            cause = f"the bandit {name!r} cannot be loaded ({type(error).__name__}: {error})"
+            raise Broken(f"{cause}; restore it from a backup, or delete it") from error
+
+    def _loaded(
+        self,
+        transaction: Transaction,
+        handle: int,
+        name: str,
+        version: int,
+        settings_version: int,
+        progress_json: bytes,
+    ) -> Session:
+        stored, progress = self._cache.get(handle), from_json(progress_json)
         if not stored or stored.settings_version != settings_version:
             document = from_json(
                 transaction.value(_SETTINGS, handle=handle, version=settings_version)
@@ -233,8 +304,9 @@ class BanditStore:
 
 
 def issue(transaction: Transaction, now: float) -> tuple[int, int]:
-    """A new handle, and a token above all earlier ones even if this database is new."""
+    """A new handle, and a token above all that this database has given."""
     ((handle, token),) = transaction.rows(_ISSUED)
-    handle, token = handle + 1, max(token + 1, int(now * 1e6))
+    least = max(token + 1, int(now) << TOKEN_RANDOM_BITS)
+    handle, token = handle + 1, least + secrets.randbits(TOKEN_RANDOM_BITS)
     transaction.write(_ISSUE, handle=handle, token=token)
     return handle, token

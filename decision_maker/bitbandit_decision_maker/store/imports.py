@@ -1,5 +1,6 @@
 """Learning from a log, once for each digest."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import sqlalchemy as sa
 
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.request.contexts import ContextTable
+from bitbandit_decision_maker.store import round_store
 from bitbandit_decision_maker.store.bandit_store import Session
 from bitbandit_decision_maker.store.tables import imports
 from bitbandit_protocol.errors import Invalid
@@ -32,7 +34,7 @@ def import_once(session: Session, request: ImportRequest) -> dict[str, Any]:
     evidence = Evidence(
         bandit.rounds, ContextTable(request.contexts), origin=request.origin, **cells
     )
-    rows = bandit.warm_start(evidence)
+    rows = bandit.warm_start(evidence, partial(round_store.unlearned, session))
     session.save_evidence(evidence)
     session.transaction.write(_INSERT, row_count=min(rows, MAX_ROUND), **place)
     return {"rows": rows, "counted": True}

@@ -5,7 +5,11 @@ A migration spells out its own columns, since `tables.py` will move on without i
 
 from typing import TYPE_CHECKING
 
+import sqlalchemy as sa
+
 from bitbandit_decision_maker.store.tables import TABLES
+from bitbandit_serving.storage.database import column, key
+from bitbandit_serving.storage.outbox import outbox_to_schema_2
 from bitbandit_serving.storage.schema import Schema
 
 if TYPE_CHECKING:
@@ -15,6 +19,23 @@ if TYPE_CHECKING:
 def _to_schema_2(operations: "Operations") -> None:
     # A retry is compared with the stored round itself.
     operations.drop_column("rounds", "request_digest")
+    outbox_to_schema_2(operations)
+    operations.add_column(
+        "outcomes", sa.Column("complete", sa.Integer, nullable=False, server_default="0")
+    )
+    operations.create_table("withdrawn", key("handle"), key("number"))
+    operations.execute(
+        "INSERT INTO withdrawn SELECT handle, number FROM rounds WHERE EXISTS "
+        "(SELECT 1 FROM refused WHERE refused.handle = rounds.handle AND round = number)"
+    )
+    operations.create_table(
+        "staged",
+        key("handle"),
+        key("number"),
+        key("start"),
+        column("stop"),
+        column("part", sa.LargeBinary),
+    )
 
 
 SCHEMA = Schema("decision-maker", TABLES, [_to_schema_2])

@@ -1,29 +1,40 @@
 """Rounds and their rewards on the decision maker's disk."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import sqlalchemy as sa
 
-from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.round.record import Round, missing_round
 from bitbandit_decision_maker.snapshot import table_document, table_from
 from bitbandit_decision_maker.store.bandit_store import Session
-from bitbandit_decision_maker.store.tables import OUTBOX, outcomes, rounds
+from bitbandit_decision_maker.store.tables import OUTBOX, outcomes, rounds, staged, withdrawn
+from bitbandit_protocol.arrays import Floats
+from bitbandit_protocol.codes.reward_values import pack_rewards, unpack_rewards
 from bitbandit_protocol.errors import Invalid
-from bitbandit_protocol.link.reports import pack_rewards, unpack_rewards
+from bitbandit_protocol.limits import MAX_AGENTS, MAX_QUEUED
+from bitbandit_protocol.link.reports import Report, rewards_in
 from bitbandit_protocol.retention import FINISHED, PRUNED_AT_ONCE, UNFINISHED, KeptRound, prunable
+from bitbandit_protocol.rewards import missing_count
 from bitbandit_serving.storage import blobs
 from bitbandit_serving.storage.database import Transaction, left_joined, matching, updating
 from bitbandit_serving.storage.outbox import Lane
 
-_SETTLED_AT_ONCE = 256
+_SETTLED_AT_ONCE = 16
 _KEYS = ("handle", "number")
 _JOINED = left_joined(rounds, outcomes, _KEYS)
+_IS_WITHDRAWN = sa.exists().where(*(withdrawn.c[name] == rounds.c[name] for name in _KEYS))
+_OF_CHANNEL = matching(rounds, "handle", "controller") & (
+    rounds.c.number <= sa.bindparam("through")
+)
 _ROUND = (
     sa.select(
         *rounds.c["controller", "setup_version", "cited_state", "agents", "frame", "decided_at"],
         rounds.c.codebook_frame,
         *outcomes.c["rewards", "due_at", "applied_default"],
+        _IS_WITHDRAWN,
     )
     .select_from(_JOINED)
     .where(matching(rounds, *_KEYS))
@@ -37,23 +48,55 @@ _FIRST_AFTER = (
 )
 _INSERT = rounds.insert()
 _UPDATE_OUTCOME, _INSERT_OUTCOME = updating(outcomes, _KEYS), outcomes.insert()
+_IS_DUE = outcomes.c.due_at <= sa.bindparam("now")
+_DUE_HANDLES = sa.select(outcomes.c.handle).where(_IS_DUE).distinct()
 _DUE = (
-    sa.select(outcomes.c.handle, outcomes.c.number)
-    .where(outcomes.c.due_at <= sa.bindparam("now"))
+    sa.select(outcomes.c.number)
+    .where(_IS_DUE, outcomes.c.handle + 0 == sa.bindparam("handle"))
     .order_by(outcomes.c.due_at)
     .limit(_SETTLED_AT_ONCE)
 )
+_UNLEARNED = (
+    sa.select(rounds.c.number)
+    .select_from(_JOINED)
+    .where(matching(rounds, "handle"), outcomes.c.applied_default.is_(None))
+    .where(sa.func.coalesce(outcomes.c.complete, 0) == 0)
+)
+_LAST_STANDING = (
+    sa.select(rounds.c.number, rounds.c.frame)
+    .select_from(_JOINED)
+    .where(_OF_CHANNEL, ~_IS_WITHDRAWN)
+    .order_by(rounds.c.number.desc())
+    .limit(1)
+)
+_LAST_HEARD_OF = _LAST_STANDING.where(outcomes.c.number.is_not(None))
+_WITHDRAW = withdrawn.insert().from_select(
+    _KEYS,
+    sa.select(*rounds.c[_KEYS]).where(
+        _OF_CHANNEL, rounds.c.number >= sa.bindparam("first"), ~_IS_WITHDRAWN
+    ),
+)
+_FREE_KEY = updating(rounds, _KEYS, "idempotency_key")
+_STAGE = staged.insert()
+_UNSTAGE = staged.delete().where(
+    matching(staged, *_KEYS),
+    staged.c.start < sa.bindparam("stop"),
+    staged.c.stop > sa.bindparam("start"),
+)
+_STAGED = sa.select(staged.c.part).where(matching(staged, *_KEYS))
 _WAITING = sa.select(sa.func.count()).where(
     outcomes.c.due_at.is_not(None), outcomes.c.handle + 0 == sa.bindparam("handle")
 )
 _OLDEST = (
-    sa.select(rounds.c.number, rounds.c.decided_at, outcomes.c.number, outcomes.c.due_at)
+    sa.select(rounds.c.number, outcomes.c.due_at, outcomes.c.complete, _IS_WITHDRAWN)
     .select_from(_JOINED)
-    .where(matching(rounds, "handle", "controller"), rounds.c.number <= sa.bindparam("through"))
+    .where(_OF_CHANNEL)
     .order_by(rounds.c.number)
     .limit(PRUNED_AT_ONCE)
 )
-_DELETE = [table.delete().where(matching(table, *_KEYS)) for table in (rounds, outcomes)]
+_DELETE = [
+    table.delete().where(matching(table, *_KEYS)) for table in (rounds, outcomes, withdrawn, staged)
+]
 _FIRST_QUEUED = (
     sa.select(OUTBOX.table.c.round)
     .where(matching(OUTBOX.table, "handle", "peer"), OUTBOX.table.c.round > 0)
@@ -87,11 +130,24 @@ def add(session: Session, record: Round, idempotency_key: str | None) -> None:
 def load(session: Session, number: int) -> Round:
     if (row := session.transaction.row(_ROUND, handle=session.handle, number=number)) is None:
         raise missing_round(number, session.bandit.rounds)
-    controller, version, state, blob, frame, decided_at, codebook, rewards, due_at, default = row
+    (
+        controller,
+        version,
+        state,
+        blob,
+        frame,
+        decided_at,
+        codebook,
+        rewards,
+        due_at,
+        default,
+        gone,
+    ) = row
     agents = blobs.unpack(blob)
     contexts = Contexts(table_from(agents), agents["contexts"].astype(np.int32))
     setup, actions = session.setup(controller, version), agents["actions"].astype(np.int32)
     record = Round(number, setup, state, contexts, actions, frame, decided_at, codebook)
+    record.withdrawn = bool(gone)
     if rewards is not None:
         record.rewards = unpack_rewards(rewards, record.agents)
         record.due_at, record.settled, record.applied_default = due_at, due_at is None, default
@@ -104,9 +160,13 @@ def first_after(session: Session, number: int) -> tuple[int, ...] | None:
 
 
 def earlier_try(session: Session, idempotency_key: str, request: RoundRequest) -> Round | None:
-    number = session.transaction.value(
-        _BY_KEY, handle=session.handle, idempotency_key=idempotency_key
+    # The first release stored a quoted key with its quotes.
+    spellings = idempotency_key, f'"{idempotency_key}"'
+    found = (
+        session.transaction.value(_BY_KEY, handle=session.handle, idempotency_key=each)
+        for each in spellings
     )
+    number = next(filter(None, found), None)
     if number is None:
         return None
     if not (record := load(session, number)).request.asks_the_same_as(request):
@@ -127,12 +187,66 @@ def save_outcome(session: Session, record: Round) -> None:
         reward_count=len(counted),
         reward_sum=float(counted.sum()),
         rewards=pack_rewards(record.rewards),
+        complete=int(not missing_count(record.rewards)),
     )
 
 
-def due(transaction: Transaction, now: float) -> list[tuple[int, int]]:
-    """Handles and numbers of the rounds whose wait is over."""
-    return [(handle, number) for handle, number in transaction.rows(_DUE, now=now)]
+def free_key(session: Session, number: int) -> None:
+    session.transaction.write(_FREE_KEY, handle=session.handle, number=number, idempotency_key=None)
+
+
+def last_standing(
+    session: Session, controller: str, through: int, heard_of: bool = False
+) -> tuple[int, bytes | None]:
+    """The number and frame of a controller's last round that is not withdrawn, or 0 and None."""
+    statement = _LAST_HEARD_OF if heard_of else _LAST_STANDING
+    place = {"handle": session.handle, "controller": controller, "through": through}
+    number, frame = session.transaction.row(statement, **place) or (0, None)
+    return number, frame
+
+
+def withdraw(session: Session, controller: str, first: int, last: int) -> None:
+    place = {"handle": session.handle, "controller": controller}
+    session.transaction.write(_WITHDRAW, **place, first=first, through=last)
+
+
+def stage(session: Session, record: Round, part: Report) -> None:
+    """A call's parts come in order. Whatever an earlier call left is cleared by its commit."""
+    start, values = part.stretch(record)
+    place = {
+        "handle": session.handle,
+        "number": record.number,
+        "start": start,
+        "stop": start + len(values),
+    }
+    session.transaction.write(_UNSTAGE, **place)
+    session.transaction.write(_STAGE, **place, part=part.data)
+
+
+def staged_rewards(session: Session, record: Round) -> Floats:
+    parts = session.transaction.rows(_STAGED, handle=session.handle, number=record.number)
+    return rewards_in(record, (Report.read(part) for (part,) in parts))
+
+
+def unstage(session: Session, number: int) -> None:
+    session.transaction.write(
+        _UNSTAGE, handle=session.handle, number=number, start=0, stop=MAX_AGENTS
+    )
+
+
+def unlearned(session: Session) -> Iterator[ContextTable]:
+    """The contexts of each kept round that has rewards still to give the learner."""
+    for (number,) in session.transaction.rows(_UNLEARNED, handle=session.handle):
+        yield load(session, number).contexts.table
+
+
+def due_handles(transaction: Transaction, now: float) -> list[int]:
+    return [handle for (handle,) in transaction.rows(_DUE_HANDLES, now=now)]
+
+
+def due(session: Session, now: float) -> list[int]:
+    """The first few rounds whose wait is over."""
+    return [number for (number,) in session.transaction.rows(_DUE, handle=session.handle, now=now)]
 
 
 def waiting(session: Session) -> int:
@@ -140,19 +254,26 @@ def waiting(session: Session) -> int:
 
 
 def prune(session: Session, lane: Lane, now: float) -> None:
-    """Drop a controller's oldest rounds past `keep_rounds`, up to one that is not finished with."""
+    """Drop a controller's oldest rounds past `keep_rounds`, up to one that may yet be rewarded."""
     transaction, settings = session.transaction, session.bandit.settings
     if (through := session.bandit.rounds - settings.keep_rounds) < 1:
         return
     if undelivered := transaction.value(_FIRST_QUEUED, **lane._asdict()):
         through = min(through, undelivered - 1)
-    # Word of a fetch comes half a wait after it, so an unheard-of round gets time for that too.
-    wait_seconds = 1.5 * settings.reward_wait_seconds
+    channel = session.bandit.channels[lane.peer]
+    closed_through, pushed = channel.closed_through, not channel.setup.external
+    if not pushed:
+        # Reports may never be collected, and then word that rounds are closed never comes.
+        closed_through = max(closed_through, through - MAX_QUEUED)
+    rows = transaction.rows(_OLDEST, handle=lane.handle, controller=lane.peer, through=through)
     oldest = (
-        KeptRound(number, UNFINISHED if due_at else FINISHED if heard else at + wait_seconds)
-        for number, at, heard, due_at in transaction.rows(
-            _OLDEST, handle=lane.handle, controller=lane.peer, through=through
+        KeptRound(
+            number,
+            FINISHED
+            if not due_at and (complete or number <= closed_through or (gone and pushed))
+            else UNFINISHED,
         )
+        for number, due_at, complete, gone in rows
     )
     for number in prunable(oldest, through, now):
         for statement in _DELETE:

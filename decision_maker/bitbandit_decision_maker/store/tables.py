@@ -88,6 +88,7 @@ outcomes = sa.Table(
     column("reward_count"),
     column("reward_sum", sa.Double),
     column("rewards", sa.LargeBinary),
+    column("complete", sa.Integer, server_default="0"),
 )
 _WAITING = outcomes.c.due_at.is_not(None)
 sa.Index(
@@ -97,9 +98,32 @@ sa.Index(
     sqlite_where=_WAITING,
     postgresql_where=_WAITING,
 )
+# Rounds that their controller refused for good, or dropped when the ends' histories differed.
+withdrawn = sa.Table("withdrawn", TABLES, key("handle"), key("number"))
+# The parts of a split report, until its commit comes. `start` is a part's first agent.
+staged = sa.Table(
+    "staged",
+    TABLES,
+    key("handle"),
+    key("number"),
+    key("start"),
+    column("stop"),
+    column("part", sa.LargeBinary),
+)
 # Digests of the logs that a bandit has learned from.
 imports = sa.Table("imports", TABLES, key("handle"), key("digest", sa.Text), column("row_count"))
 # Each replica's socket counts, so that any of them can give the sum.
 replicas = sa.Table("replicas", TABLES, key("replica", sa.Text), column("traffic", sa.LargeBinary))
 OUTBOX = Outbox(TABLES)
-BANDIT_TABLES = (bandits, settings, setups, channels, journal, rounds, outcomes, imports)
+BANDIT_TABLES = (
+    bandits,
+    settings,
+    setups,
+    channels,
+    journal,
+    rounds,
+    outcomes,
+    withdrawn,
+    staged,
+    imports,
+)

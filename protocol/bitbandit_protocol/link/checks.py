@@ -26,3 +26,8 @@ def check_of(data: bytes, context: int = 0) -> bytes:
 def refuse_odd_parity(message: bytes, subject: str) -> None:
     if int.from_bytes(message).bit_count() & 1:
         raise Invalid(f"the {subject} is damaged or truncated: its check is wrong")
+
+
+def frame_digest(frame: bytes | None) -> int:
+    """Stands for a round. Its frame's check covers the state that it cites, and so its history."""
+    return zlib.crc32(frame or b"")

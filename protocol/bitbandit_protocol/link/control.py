@@ -1,4 +1,4 @@
-"""Frames that are not rounds: a bandit's set-up, a whole state, and a bandit's end."""
+"""Messages besides rounds and reports: a set-up, a whole state, an end, and positions."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -16,6 +16,8 @@ class ControlType(IntEnum):
     STATE = 1
     RETIRE = 2
     MERGE = 3
+    RESUME = 4
+    POSITION = 5
 
 
 # Put before a report, this asks the decision maker to keep the rewards that do not conflict.
@@ -61,7 +63,80 @@ class RetireFrame:
         return _message(ControlType.RETIRE, self.handle, self.token)
 
 
-Control = SetupFrame | StateFrame | RetireFrame
+@dataclass(frozen=True)
+class Position:
+    """How far one end has come with a bandit. The other can tell from it if they differ."""
+
+    handle: int
+    token: int
+    setup_version: int
+    setup_digest: int
+    last_round: int
+    frame_digest: int
+
+    def numbers(self) -> tuple[int, ...]:
+        setup = self.setup_version, self.setup_digest
+        return self.handle, self.token, *setup, self.last_round, self.frame_digest
+
+    def is_ahead_of(self, other: "Position") -> bool:
+        """Whether it holds a set-up or a round that the other lacks, or has in another form."""
+        if self.setup_version > other.setup_version or self.last_round > other.last_round:
+            return True
+        same_setup, same_round = (
+            self.setup_version == other.setup_version,
+            self.last_round == other.last_round,
+        )
+        # A digest of 0 is of a round that has been pruned.
+        frames_differ = len({self.frame_digest, other.frame_digest} - {0}) > 1
+        return (same_setup and self.setup_digest != other.setup_digest) or (
+            same_round and frames_differ
+        )
+
+    @classmethod
+    def read(cls, reader: BitReader) -> "Position":
+        return cls(*(reader.read_number("position", 0, MAX_ROUND) for _ in range(6)))
+
+
+@dataclass(frozen=True)
+class ResumeFrame:
+    """A decision maker's position after it starts, since it may have started from an older copy."""
+
+    position: Position
+    # Random, so that a repeat of this frame is not taken for another start from the same copy.
+    nonce: int
+
+    def pack(self) -> bytes:
+        return _message(ControlType.RESUME, *self.position.numbers(), self.nonce)
+
+
+@dataclass(frozen=True)
+class PositionReport:
+    """A controller's position, given when it refuses a frame.
+
+    If it holds another bandit under this name or handle, or a deleted one, `token` is one more
+    than that one's, and the other numbers are 0.
+    """
+
+    position: Position
+    # The round that was refused, or 0.
+    disputed_round: int
+    controller: str
+
+    def pack(self) -> bytes:
+        numbers = *self.position.numbers(), self.disputed_round
+        return _message(ControlType.POSITION, *numbers, rest=self.controller.encode())
+
+    @classmethod
+    def unpack(cls, data: bytes) -> "PositionReport":
+        reader, kind = _opened(data)
+        if kind != ControlType.POSITION:
+            raise reader.malformed("it is a frame for a controller")
+        position, disputed = Position.read(reader), reader.read_varint()
+        return cls(position, disputed, reader.read_rest().decode(errors="replace"))
+
+
+POSITION_PREFIX = first_byte(Kind.CONTROL, ControlType.POSITION)
+Control = SetupFrame | StateFrame | RetireFrame | ResumeFrame
 
 
 def _message(kind: ControlType, *numbers: int, rest: bytes = b"") -> bytes:
@@ -70,11 +145,16 @@ def _message(kind: ControlType, *numbers: int, rest: bytes = b"") -> bytes:
     return data + check_of(data)
 
 
-def read_control(frame: bytes) -> Control:
+def _opened(frame: bytes) -> tuple[BitReader, int]:
     reader = BitReader(frame[:-CHECK_BYTES])
     _, kind = read_first_byte(reader)
     if frame[-CHECK_BYTES:] != check_of(frame[:-CHECK_BYTES]):
         raise Invalid("the frame is damaged or truncated: its check is wrong")
+    return reader, kind
+
+
+def read_control(frame: bytes) -> Control:
+    reader, kind = _opened(frame)
     message: Control
     match kind:
         case ControlType.SETUP:
@@ -84,6 +164,8 @@ def read_control(frame: bytes) -> Control:
             message = StateFrame.read(reader)
         case ControlType.RETIRE:
             message = RetireFrame(reader.read_varint(), reader.read_varint())
+        case ControlType.RESUME:
+            message = ResumeFrame(Position.read(reader), reader.read_varint())
         case _:
             raise reader.malformed(f"control type {kind} is unknown")
     reader.finish()

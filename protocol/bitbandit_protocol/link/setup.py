@@ -36,6 +36,7 @@ class _Option(IntEnum):
     FLAGS = 3
     NOTICE = 4
     FALLBACK = 5
+    FORK = 6
     WINDOW = 7
     UNIFORM_PLAY = 9
 
@@ -72,6 +73,9 @@ class Setup:
     # The trellis's window has this many bits for one agent, and one fewer each time the round
     # doubles, within the two bounds.
     window_bits: tuple[int, int, int] = (0, 0, 0)
+    # Set if the ends' histories differed: the last round that they share, and its frame's digest.
+    # The rounds between that and `first_round` are void.
+    fork: tuple[int, int] | None = None
 
     def allowance_bytes(self, agents: int, header_bytes: int) -> int:
         """The longest payload for a round: the budget, or what the frame cap leaves of it."""
@@ -106,6 +110,7 @@ class Setup:
             _Option.FLAGS: flags and [flags],
             _Option.NOTICE: self.notice_ms != Setup.notice_ms and [self.notice_ms],
             _Option.FALLBACK: self.fallback is not None and [self.fallback],
+            _Option.FORK: self.fork,
             _Option.WINDOW: any(self.window_bits) and self.window_bits,
             _Option.UNIFORM_PLAY: self.uniform_actions
             and [self.holdout_parts, self.exploration_parts],
@@ -188,6 +193,8 @@ def _read_option(tag: _Option, value: BitReader, action_count: int) -> dict[str,
             return {"notice_ms": value.read_varint()}
         case _Option.FALLBACK:
             return {"fallback": value.read_number("fallback", 0, action_count - 1)}
+        case _Option.FORK:
+            return {"fork": (value.read_varint(), value.read_varint())}
         case _Option.WINDOW:
             return {"window_bits": read_window(value)}
         case _Option.UNIFORM_PLAY:

@@ -55,6 +55,8 @@ class BanditReply(NewBandit):
     """With external delivery, in base64: post it to the controller before any round."""
     setup_frames: dict[str, str] | None
     """The same for each controller, by name."""
+    fault: str | None = None
+    """Why it cannot play. One that cannot be loaded is listed with only this and its name."""
 
 
 class RoundReply(Message):

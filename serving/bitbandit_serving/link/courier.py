@@ -13,7 +13,6 @@ from typing import Any, Protocol
 from bitbandit_protocol import backoff
 from bitbandit_protocol.errors import MissingState, Refusal
 from bitbandit_serving.link.delivery import DurableEndpoint, LinkDown, attempt
-from bitbandit_serving.link.waiters import Outcome, Waiter, Waiters
 from bitbandit_serving.storage.outbox import Entry, Lane
 from bitbandit_serving.workers import Workers
 
@@ -34,10 +33,18 @@ class Link(Protocol):
 
 @dataclass
 class _Run:
-    """A lane that is being emptied."""
+    """A lane that is being emptied, and the requests that wait for its entries by id."""
 
     wake: asyncio.Event = field(default_factory=asyncio.Event)
+    waiters: list[tuple[float, asyncio.Future[bool]]] = field(default_factory=list)
     task: asyncio.Task[None] | None = None
+
+    def release(self, below_id: float, accepted_id: int | None = None) -> None:
+        """Each waiter is told only whether this very courier saw its entry accepted."""
+        for entry_id, future in self.waiters:
+            if entry_id < below_id or below_id == math.inf:
+                _resolve(future, entry_id == accepted_id)
+        self.waiters = [waiter for waiter in self.waiters if not waiter[1].done()]
 
 
 class Courier:
@@ -47,7 +54,6 @@ class Courier:
         self._end, self._links, self._workers = end, links, workers
         self._wait_seconds = wait_seconds
         self._runs: dict[Lane, _Run] = {}
-        self._waiters = Waiters()
         # Why each peer's last attempt failed, or None if it went through.
         self.faults: dict[str, str | None] = {}
 
@@ -59,36 +65,38 @@ class Courier:
             run.task = asyncio.create_task(self._empty(lane, run))
         return run
 
-    async def deliver(self, lane: Lane, entry_id: int, first_id: int | None = None) -> bool:
-        """Whether the entries left the queue in time. If not, they stay and go later."""
+    async def wait_for(self, lane: Lane, entry_id: float = math.inf) -> bool:
+        """Until an entry, or the whole lane, has left or cannot. True if it was seen to arrive."""
         if (run := self.start(lane)) is None:
             return False
         loop = asyncio.get_running_loop()
-        future: asyncio.Future[Outcome] = loop.create_future()
-        waiter = Waiter(lane, first_id or entry_id, entry_id, partial(_resolve, future))
-        self._waiters.add(waiter)
+        future: asyncio.Future[bool] = loop.create_future()
+        run.waiters.append((entry_id, future))
         run.wake.set()
-        timer = loop.call_later(self._wait_seconds, self._waiters.time_out, waiter)
+        timer = loop.call_later(self._wait_seconds, _resolve, future, False)
         try:
-            if isinstance(outcome := await future, Refusal):
-                raise outcome
-            return outcome
+            return await future
         finally:
             timer.cancel()
+
+    async def deliver(self, lane: Lane, entry_id: int) -> bool:
+        """Whether an entry arrived in time. If not it goes later, or its refusal is raised."""
+        return await self.wait_for(lane, entry_id) or await self._workers.run(
+            partial(self._end.outcome, entry_id)
+        )
 
     async def _empty(self, lane: Lane, run: _Run) -> None:
         pauses = None
         while True:
             run.wake.clear()
             try:
-                # A read waits for no lock, so it need not leave the loop.
-                entry = self._end.next_entry(lane)
+                entry = await self._workers.run(partial(self._end.next_entry, lane))
                 while entry:
-                    self._waiters.arrived_below(lane, entry.id)
-                    entry = await self._carry(entry)
+                    run.release(entry.id)
+                    entry = await self._carry(entry, run)
                     pauses = None
                 if not run.wake.is_set():
-                    self._waiters.arrived_below(lane, math.inf)
+                    run.release(math.inf)
                     del self._runs[lane]
                     return
             except Exception as error:
@@ -97,13 +105,13 @@ class Courier:
                 at_once = pauses is None and isinstance(error, LinkDown) and error.sent
                 pauses = pauses or backoff.pauses()
                 if not at_once:
-                    self._waiters.link_is_down(lane)
+                    run.release(math.inf)
                     run.wake.clear()
                     with suppress(TimeoutError):
                         async with asyncio.timeout(next(pauses)):
                             await run.wake.wait()
 
-    async def _carry(self, entry: Entry) -> Entry | None:
+    async def _carry(self, entry: Entry, run: _Run) -> Entry | None:
         """Send one entry, and return the lane's next."""
         end, lane, workers = self._end, entry.lane, self._workers
         if end.database.shared and not await workers.run(
@@ -115,26 +123,19 @@ class Courier:
             refusal = await self._run_attempt(entry)
         except LinkDown as error:
             if error.sent:
-                await workers.run(
-                    partial(end.count_resent, lane, len(entry.body) + end.link_key.tag_bytes)
-                )
+                size_bytes = len(entry.body) + end.link_key.tag_bytes
+                await workers.run(partial(end.count_resent, lane, size_bytes), lane.handle)
             if end.database.shared:
                 await workers.run(partial(self._claim, entry, 0))
             raise
         self._note_fault(lane.peer, None)
-        if refusal is None:
-            if workers.runs_inline("removal"):
-                # The caller's reply goes first. The removal is over before it can ask anything.
-                self._waiters.arrived_below(lane, entry.id + 1)
-                await asyncio.sleep(0)
-            return await workers.run(
-                partial(end.next_entry, lane, entry), "removal", len(entry.body)
-            )
-        # No await from here on: a caller who is to get the refusal must not time out meanwhile.
-        end.refused(entry, refusal, self._waiters.awaits(lane, entry.id))
-        _log.warning("refused for good", extra={"peer": lane.peer, "reason": str(refusal)})
-        self._waiters.refuse(lane, entry.id, refusal)
-        return end.next_entry(lane)
+        if refusal:
+            _log.warning("refused for good", extra={"peer": lane.peer, "reason": str(refusal)})
+            await workers.run(partial(end.refused, entry, refusal), lane.handle)
+        run.wake.clear()
+        following = await workers.run(partial(end.next_entry, lane, None if refusal else entry))
+        run.release(entry.id + 1, None if refusal else entry.id)
+        return following
 
     async def _run_attempt(self, entry: Entry) -> Refusal | None:
         steps = attempt(self._end, entry)
@@ -143,7 +144,9 @@ class Courier:
             step = partial(_step, steps, answer := await self._links[entry.lane.peer].send(message))
             # Only a repair reads and writes the database.
             done, value = (
-                await self._workers.run(step) if isinstance(answer, MissingState) else step()
+                await self._workers.run(step, entry.lane.handle)
+                if isinstance(answer, MissingState)
+                else step()
             )
             if done:
                 return value if isinstance(value, Refusal) else None
@@ -176,9 +179,9 @@ class Courier:
             await link.close()
 
 
-def _resolve(future: asyncio.Future[Outcome], outcome: Outcome) -> None:
+def _resolve(future: asyncio.Future[bool], accepted: bool) -> None:
     if not future.done():
-        future.set_result(outcome)
+        future.set_result(accepted)
 
 
 def _step(steps: Generator[bytes, Any, Any], answer: Refusal | None) -> tuple[bool, Any]:

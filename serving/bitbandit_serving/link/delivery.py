@@ -16,7 +16,7 @@ from bitbandit_protocol.errors import (
     Unknown,
 )
 from bitbandit_protocol.link.tags import LinkKey
-from bitbandit_serving.storage.database import Database
+from bitbandit_serving.storage.database import Database, Transaction
 from bitbandit_serving.storage.outbox import Entry, Lane, Outbox
 
 _FINAL_REFUSALS = (Conflict, Invalid, Pruned, TooLarge, Unknown)
@@ -42,16 +42,39 @@ class DurableEndpoint(ABC):
         """Take one message from the other end, or refuse it."""
 
     @abstractmethod
-    def tick(self, now: float) -> None:
-        """Do what has fallen due with no traffic."""
+    def due_bandits(self, now: float) -> list[int]:
+        """The handles of the bandits for which something has fallen due with no traffic."""
 
     @abstractmethod
-    def refused(self, entry: Entry, refusal: Refusal, awaited: bool) -> None:
-        """Take the entry off the queue. If `awaited`, its caller has had no answer yet."""
+    def tick(self, handle: int, now: float) -> None:
+        """Do what has fallen due for one bandit."""
 
-    def repairs(self, entry: Entry) -> list[bytes]:
-        """Sealed messages that give the other end what it lacks to read `entry`."""
+    @abstractmethod
+    def refused(self, entry: Entry, refusal: Refusal) -> None:
+        """Take an entry off the queue, since the other end has refused it for good."""
+
+    def repairs(self, entry: Entry, lack: MissingState) -> list[bytes] | Refusal:
+        """Sealed messages that give the other end what it lacks, or why none would help."""
         return []
+
+    def outcome(self, entry_id: int) -> bool:
+        """True if an entry has arrived. False if it waits: it is then promised, and safe on disk.
+
+        Raises its refusal if it had one. The database decides, so that a caller's answer and the
+        entry's fate cannot cross, even between replicas.
+        """
+        with self.database.transaction() as transaction:
+            if self.outbox.promise(transaction, entry_id):
+                return False
+            if refusal := self.outbox.refusal_of(transaction, entry_id):
+                self.told_of_refusal(transaction, entry_id)
+        if refusal:
+            raise refusal
+        return True
+
+    def told_of_refusal(self, transaction: Transaction, entry_id: int) -> None:
+        """An entry's own caller is getting its refusal."""
+        return
 
     def count_resent(self, lane: Lane, size_bytes: int) -> None:
         """Meter a copy of a message beyond the one that was counted when it was queued."""
@@ -70,14 +93,22 @@ def attempt(end: DurableEndpoint, entry: Entry) -> Generator[bytes, Refusal | No
 
     Returns None once the entry has arrived, or its final refusal. Raises LinkDown to try later.
     """
-    sealed = end.link_key.seal(entry.body, entry.bound_to)
-    answer = yield sealed
-    if isinstance(answer, MissingState) and (repairs := end.repairs(entry)):
-        end.count_resent(entry.lane, len(sealed))
-        for message in repairs:
-            if answer := (yield message):
-                raise LinkDown(f"the other end refused to be set up again: {answer}", sent=False)
-        answer = yield sealed
+    sealed = [end.link_key.seal(message, entry.bound_to) for message in entry.messages]
+    answer = yield from _each_of(sealed)
+    if isinstance(answer, MissingState) and (repairs := end.repairs(entry, answer)):
+        if isinstance(repairs, Refusal):
+            return repairs
+        end.count_resent(entry.lane, sum(map(len, sealed)))
+        if (answer := (yield from _each_of(repairs))) and not answer.position:
+            raise LinkDown(f"the other end refused to be set up again: {answer}", sent=False)
+        answer = answer or (yield from _each_of(sealed))
     if answer and (isinstance(answer, MissingState) or not isinstance(answer, _FINAL_REFUSALS)):
         raise LinkDown(f"the other end answered: {answer}", sent=True)
     return answer
+
+
+def _each_of(messages: list[bytes]) -> Generator[bytes, Refusal | None, Refusal | None]:
+    for message in messages:
+        if answer := (yield message):
+            return answer
+    return None

@@ -1,8 +1,9 @@
 """Opening a service's database, and transactions on it."""
 
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,14 @@ from filelock import FileLock, Timeout
 
 from bitbandit_protocol.errors import Invalid, Unavailable
 from bitbandit_serving.storage.schema import STAMP, Schema
+from bitbandit_serving.storage.time_limits import TimeLimits
 
 Row = tuple[Any, ...]
+# How long one call may take, or wait for SQLite's one writer.
+_CALL_SECONDS = 5
+_CONNECT_SECONDS = 3
+# After PostgreSQL fails to answer, calls fail at once for this long, so that queues drain.
+_REST_SECONDS = 1.0
 _TOUCH = STAMP.update().values(syncs=STAMP.c.syncs + 1)
 _SCHEMA_LOCK = sa.select(sa.func.pg_advisory_xact_lock(0xB17BA2D17))
 
@@ -47,13 +54,22 @@ class Transaction:
     Going through `Connection.execute` would cost more than SQLite takes to do the work.
     """
 
-    def __init__(self, database: "Database", cursor: Any, durable: bool) -> None:
-        self._database, self._cursor, self._durable = database, cursor, durable
+    def __init__(self, database: "Database", connection: Any, durable: bool) -> None:
+        self._database, self._connection, self._durable = database, connection, durable
+        # As text, a blob of over half a gigabyte could be written and not read back.
+        self._cursor = connection.cursor(binary=True) if database.shared else connection.cursor()
         self.writing = False
+        # A caller who deletes or copies a whole bandit raises this.
+        self.call_seconds: float = _CALL_SECONDS
+
+    def timed(self) -> AbstractContextManager[None]:
+        limits = self._database.time_limits
+        return limits.on(self._connection, self.call_seconds) if limits else nullcontext()
 
     def _execute(self, statement: sa.ClauseElement, parameters: dict[str, Any]) -> Any:
         text, defaults = self._database.compiled(statement)
-        return self._cursor.execute(text, defaults | parameters)
+        with self.timed():
+            return self._cursor.execute(text, defaults | parameters)
 
     def rows(self, statement: sa.ClauseElement, **parameters: Any) -> list[Row]:
         return list(self._execute(statement, parameters).fetchall())
@@ -73,7 +89,8 @@ class Transaction:
         if self._database.shared:
             self.writing = True
             return
-        self._database.write_lock.acquire()
+        if not self._database.write_lock.acquire(timeout=self.call_seconds):
+            raise Unavailable("the database is busy with a long write")
         self.writing = True
         self._cursor.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
         self._cursor.execute("BEGIN IMMEDIATE")
@@ -103,8 +120,10 @@ class Database:
         self._owner: FileLock | None = None
         address = _address(url) if url else sqlite_address(data_dir, schema.service)
         self.shared = address.get_backend_name() == "postgresql"
+        self.time_limits: TimeLimits | None = None
+        self._resting_until, self._last_failure = 0.0, ""
         if self.shared:
-            self.engine = _open_postgresql(address)
+            self.engine, self.time_limits = _open_postgresql(address), TimeLimits()
         else:
             self.engine = self._open_sqlite(address)
         try:
@@ -124,12 +143,19 @@ class Database:
                 f"another process is serving from {path.parent}; "
                 "replicas need PostgreSQL (--database-url)"
             ) from None
-        return sa.create_engine(
+        engine = sa.create_engine(
             address,
             paramstyle="named",
             poolclass=sa.NullPool,
-            connect_args={"isolation_level": None, "timeout": 30, "check_same_thread": False},
+            connect_args={
+                "isolation_level": None,
+                "timeout": _CALL_SECONDS,
+                "check_same_thread": False,
+            },
         )
+        # On macOS a plain fsync stops at the drive's cache. Elsewhere this does nothing.
+        sa.event.listen(engine, "connect", lambda raw, _: raw.execute("PRAGMA fullfsync = ON"))
+        return engine
 
     def _prepare(self, schema: Schema) -> None:
         try:
@@ -151,15 +177,20 @@ class Database:
     @contextmanager
     def transaction(self, durable: bool = True) -> Iterator[Transaction]:
         """Any commit survives a crash of the process. A `durable` one survives a power cut too."""
+        if time.monotonic() < self._resting_until:
+            raise Unavailable(self._last_failure)
         connection = transaction = None
+        started = time.monotonic()
         try:
             connection = self._take_connection()
-            transaction = Transaction(self, connection.cursor(), durable)
+            transaction = Transaction(self, connection, durable)
             try:
                 yield transaction
-                self.commit(connection)
+                with transaction.timed():
+                    self.commit(connection)
             except BaseException:
-                connection.rollback()
+                with transaction.timed():
+                    connection.rollback()
                 raise
         except self.engine.dialect.loaded_dbapi.OperationalError as error:
             if connection is not None:
@@ -168,7 +199,10 @@ class Database:
             if self.shared:
                 # A restart of the server breaks the rest too, and each would fail one request.
                 self._close_idle()
-            raise Unavailable(f"the database is not available: {error}") from error
+            self._last_failure = f"the database is not available: {error}"
+            if self.shared and time.monotonic() - started >= _CONNECT_SECONDS:
+                self._resting_until = time.monotonic() + _REST_SECONDS
+            raise Unavailable(self._last_failure) from error
         finally:
             if transaction and transaction.writing and not self.shared:
                 self.write_lock.release()
@@ -200,6 +234,8 @@ class Database:
     def close(self) -> None:
         self._close_idle()
         self.engine.dispose()
+        if self.time_limits:
+            self.time_limits.close()
         if self._owner:
             self._owner.release()
 
@@ -210,7 +246,9 @@ def sqlite_address(data_dir: Path, service: str) -> sa.URL:
 
 def _open_postgresql(address: sa.URL) -> sa.Engine:
     try:
-        return sa.create_engine(address, poolclass=sa.NullPool)
+        # Prepared statements would collide behind PgBouncer, which shares sessions between clients.
+        options = {"prepare_threshold": None, "connect_timeout": _CONNECT_SECONDS}
+        return sa.create_engine(address, poolclass=sa.NullPool, connect_args=options)
     except ImportError:
         raise Invalid(
             'PostgreSQL needs the psycopg driver: pip install ".[postgres]" in the source folder'

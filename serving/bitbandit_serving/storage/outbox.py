@@ -1,16 +1,23 @@
 """Messages for the other end, stored in the transaction that made them until they arrive."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sqlalchemy as sa
 
-from bitbandit_protocol.errors import Unavailable
+from bitbandit_protocol.codes.bits import BitReader, varint
+from bitbandit_protocol.errors import Pruned, Refusal, Unavailable
 from bitbandit_protocol.limits import MAX_QUEUED
+from bitbandit_protocol.rest.problems import refusal_for
 from bitbandit_serving.storage.database import Transaction, column, matching, updating
+
+if TYPE_CHECKING:
+    from alembic.operations import Operations
 
 NO_ROUND = 0
 _SHOWN_REFUSALS = 100
+_KEPT_REFUSALS = 1000
 
 
 class Lane(NamedTuple):
@@ -27,6 +34,19 @@ class Entry:
     round: int
     body: bytes
     bound_to: bytes
+    # Whether its caller was told that it will go later.
+    promised: bool = False
+    # If it is too long for the link: the messages that go in its place, each after its length.
+    parts: bytes | None = None
+
+    @property
+    def messages(self) -> list[bytes]:
+        if self.parts is None:
+            return [self.body]
+        reader, messages = BitReader(self.parts), []
+        while reader.left_bits:
+            messages.append(reader.read_bytes(reader.read_varint()))
+        return messages
 
 
 class Outbox:
@@ -49,18 +69,35 @@ class Outbox:
             *entry_columns(),
             column("bound_to", sa.LargeBinary),
             column("claimed_until", sa.Double),
+            column("promised", sa.Integer, server_default="1"),
+            column("parts", sa.LargeBinary, nullable=True),
             sa.Index("outbox_lane", "handle", "peer", "id"),
             sqlite_autoincrement=True,
         )
         self.refused_table = refused = sa.Table(
-            "refused", tables, *entry_columns(), column("reason", sa.Text)
+            "refused",
+            tables,
+            *entry_columns(),
+            column("reason", sa.Text),
+            column("code", sa.Text, server_default="conflict"),
         )
         lane = matching(table, "peer", "handle")
-        names = ("peer", "handle", "round", "body", "bound_to", "claimed_until")
+        names = (
+            "peer",
+            "handle",
+            "round",
+            "body",
+            "bound_to",
+            "claimed_until",
+            "promised",
+            "parts",
+        )
         self._insert = (
             table.insert().values({n: sa.bindparam(n) for n in names}).returning(table.c.id)
         )
-        fields = sa.select(table.c.id, table.c.round, table.c.body, table.c.bound_to)
+        fields = sa.select(
+            table.c.id, table.c.round, *table.c["body", "bound_to", "promised", "parts"]
+        )
         self._first = fields.where(lane).order_by(table.c.id).limit(sa.bindparam("most"))
         self._of_round = fields.where(lane, matching(table, "round")).order_by(table.c.id)
         self._count = sa.select(sa.func.count()).where(lane)
@@ -73,23 +110,46 @@ class Outbox:
         self._remove = table.delete().where(matching(table, "id"))
         self._remove_through = table.delete().where(lane, table.c.id <= sa.bindparam("id"))
         self._claim = updating(table, ("id",), "claimed_until").where(
-            table.c.claimed_until <= sa.bindparam("now")
+            # A claim that reaches past a new one was made before the clock was put back.
+            (table.c.claimed_until <= sa.bindparam("now"))
+            | (table.c.claimed_until > sa.bindparam("latest"))
         )
-        self._drop = [each.delete().where(matching(each, "handle")) for each in (table, refused)]
+        self._drop_queued, self._drop_refused = (
+            each.delete().where(matching(each, "handle")) for each in (table, refused)
+        )
         self._keep_refused = refused.insert()
         self._refused = refused.select().order_by(refused.c.id.desc()).limit(_SHOWN_REFUSALS)
-        self._was_refused = sa.select(refused.c.reason).where(matching(refused, "handle", "round"))
+        self._refusal = sa.select(refused.c.code, refused.c.reason).where(matching(refused, "id"))
+        self._forget_refused = refused.delete().where(matching(refused, "id"))
+        newest = sa.select(refused.c.id).order_by(refused.c.id.desc())
+        oldest_kept = newest.limit(1).offset(_KEPT_REFUSALS - 1).scalar_subquery()
+        self._trim_refused = refused.delete().where(refused.c.id < oldest_kept)
+        self._promise = table.update().where(matching(table, "id")).values(promised=1)
+        self._remove_unpromised = self._remove.where(table.c.promised == 0)
+        self._unpromised = sa.select(table.c.peer, *fields.selected_columns).where(
+            matching(table, "handle"), table.c.promised == 0
+        )
 
     def check_room(self, transaction: Transaction, lane: Lane) -> None:
         if transaction.value(self._count, **lane._asdict()) >= MAX_QUEUED:
             raise Unavailable(f"{MAX_QUEUED} messages already wait for {lane.peer!r}")
 
     def put(
-        self, transaction: Transaction, lane: Lane, round_number: int, body: bytes, bound_to: bytes
+        self,
+        transaction: Transaction,
+        lane: Lane,
+        round_number: int,
+        body: bytes,
+        bound_to: bytes,
+        parts: Sequence[bytes] = (),
+        promised: bool = False,
     ) -> int:
         transaction.begin_writing()
         fields = {"round": round_number, "body": body, "bound_to": bound_to, "claimed_until": 0.0}
-        return int(transaction.value(self._insert, **lane._asdict(), **fields))
+        fields["parts"] = b"".join(varint(len(part)) + part for part in parts) or None
+        return int(
+            transaction.value(self._insert, **lane._asdict(), **fields, promised=int(promised))
+        )
 
     def first(self, transaction: Transaction, lane: Lane, most: int = 1) -> list[Entry]:
         rows = transaction.rows(self._first, **lane._asdict(), most=most)
@@ -111,7 +171,11 @@ class Outbox:
 
     def claim(self, transaction: Transaction, entry: Entry, now: float, until: float) -> bool:
         """Keep other replicas from sending an entry too. A claim lapses if its replica dies."""
-        return bool(transaction.write(self._claim, id=entry.id, now=now, claimed_until=until))
+        return bool(
+            transaction.write(
+                self._claim, id=entry.id, now=now, latest=until + 1, claimed_until=until
+            )
+        )
 
     def remove(self, transaction: Transaction, entry_id: int) -> bool:
         return bool(transaction.write(self._remove, id=entry_id))
@@ -119,20 +183,56 @@ class Outbox:
     def remove_through(self, transaction: Transaction, lane: Lane, entry_id: int) -> None:
         transaction.write(self._remove_through, **lane._asdict(), id=entry_id)
 
-    def keep_refused(self, transaction: Transaction, entry: Entry, reason: str) -> None:
-        fields = {"id": entry.id, "round": entry.round, "body": entry.body, "reason": reason}
-        transaction.write(self._keep_refused, **entry.lane._asdict(), **fields)
+    def promise(self, transaction: Transaction, entry_id: int) -> bool:
+        """Note that an entry's caller is being told that it will go later, if it still waits."""
+        return bool(transaction.write(self._promise, id=entry_id))
 
-    def was_refused(self, transaction: Transaction, handle: int, round_number: int) -> bool:
-        return bool(transaction.rows(self._was_refused, handle=handle, round=round_number))
+    def set_aside(self, transaction: Transaction, entry: Entry, refusal: Refusal) -> bool:
+        """Move an entry among the refused. Returns whether it had been promised."""
+        promised = not transaction.write(self._remove_unpromised, id=entry.id)
+        if not promised or self.remove(transaction, entry.id):
+            fields = {
+                "id": entry.id,
+                "round": entry.round,
+                "body": entry.body,
+                "code": refusal.code,
+            }
+            transaction.write(
+                self._keep_refused, **entry.lane._asdict(), **fields, reason=str(refusal)
+            )
+            transaction.write(self._trim_refused)
+        return promised
+
+    def refusal_of(self, transaction: Transaction, entry_id: int) -> Refusal | None:
+        row = transaction.row(self._refusal, id=entry_id)
+        return refusal_for(*row) if row else None
+
+    def forget_refusal(self, transaction: Transaction, entry_id: int) -> None:
+        transaction.write(self._forget_refused, id=entry_id)
 
     def refused(self, transaction: Transaction) -> list[dict[str, Any]]:
         """The latest entries that the other end refused for good."""
         return [
             {"peer": peer, "handle": handle, "round": number, "hex": body.hex(), "reason": reason}
-            for _, peer, handle, number, body, reason in transaction.rows(self._refused)
+            for _, peer, handle, number, body, reason, _ in transaction.rows(self._refused)
         ]
 
     def drop(self, transaction: Transaction, handle: int) -> None:
-        for statement in self._drop:
-            transaction.write(statement, handle=handle)
+        """A bandit's end. Callers who still wait for its entries are told."""
+        awaited = transaction.rows(self._unpromised, handle=handle)
+        transaction.write(self._drop_refused, handle=handle)
+        for peer, entry_id, *fields in awaited:
+            if (entry := Entry(entry_id, Lane(peer, handle), *fields)).round != NO_ROUND:
+                self.set_aside(transaction, entry, Pruned("its bandit was deleted or replaced"))
+        transaction.write(self._drop_queued, handle=handle)
+
+
+def outbox_to_schema_2(operations: "Operations") -> None:
+    """What is queued already may have been promised, so it is taken to have been."""
+    operations.add_column(
+        "outbox", sa.Column("promised", sa.Integer, nullable=False, server_default="1")
+    )
+    operations.add_column("outbox", sa.Column("parts", sa.LargeBinary))
+    operations.add_column(
+        "refused", sa.Column("code", sa.Text, nullable=False, server_default="conflict")
+    )

@@ -3,7 +3,9 @@
 Routes read their own bodies, so that a large one is parsed off the event loop.
 """
 
+import asyncio
 import io
+from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass
 from tokenize import TokenError
 from typing import Any, TypeVar
@@ -14,7 +16,8 @@ from pydantic_core import to_json
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from bitbandit_protocol.errors import Invalid, TooLarge
+from bitbandit_protocol import limits
+from bitbandit_protocol.errors import Invalid, TimedOut, TooLarge
 from bitbandit_protocol.limits import MAX_AGENTS, MAX_BODY_BYTES
 from bitbandit_protocol.rest.media import ARRAY_TYPE, JSON_TYPE
 from bitbandit_protocol.rest.messages import RewardsRequest
@@ -25,6 +28,23 @@ Model = TypeVar("Model", bound=BaseModel)
 _BINARY_SCHEMA = {"schema": {"type": "string", "format": "binary"}}
 # Each value costs far more memory once parsed than its few bytes of JSON.
 _MOST_JSON_VALUES = 3 * MAX_AGENTS
+
+
+async def body_chunks(request: Request) -> AsyncIterator[bytes]:
+    """A slow upload is waited for, and one that stalls is not."""
+    chunks = request.stream()
+    try:
+        while chunk := await _within(limits.UPLOAD_PAUSE_SECONDS, anext(chunks)):
+            yield chunk
+    except ClientDisconnect:
+        raise Invalid("the connection closed before the body ended") from None
+    except TimeoutError:
+        raise TimedOut(f"no more of the body came for {limits.UPLOAD_PAUSE_SECONDS} s") from None
+
+
+async def _within(seconds: float, chunk: Awaitable[bytes]) -> bytes:
+    async with asyncio.timeout(seconds):
+        return await chunk
 
 
 @dataclass(frozen=True)
@@ -38,13 +58,10 @@ class Body:
         if int(request.headers.get("content-length", 0)) > most_bytes:
             raise too_large
         chunks, size = [], 0
-        try:
-            async for chunk in request.stream():
-                chunks.append(chunk)
-                if (size := size + len(chunk)) > most_bytes:
-                    raise too_large
-        except ClientDisconnect:
-            raise Invalid("the connection closed before the body ended") from None
+        async for chunk in body_chunks(request):
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > most_bytes:
+                raise too_large
         media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         return cls(media_type, b"".join(chunks))
 

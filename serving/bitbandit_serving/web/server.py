@@ -2,50 +2,40 @@
 
 import asyncio
 import logging
+import os
 import ssl
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
-from importlib.metadata import version
 from typing import Any
 
-import uvicorn
-from fastapi import FastAPI, Request, Response, Security
-from fastapi.exceptions import RequestValidationError
-from fastapi.security import HTTPBearer
-from fastapi_offline import FastAPIOffline
+from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
-from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse
 from starlette.types import Message, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
-from bitbandit_protocol.errors import Invalid, Refusal, Unavailable
-from bitbandit_protocol.limits import MAX_BODY_BYTES
-from bitbandit_protocol.rest.media import PROBLEM_TYPE
-from bitbandit_protocol.rest.messages import Problem
+from bitbandit_protocol.errors import Refusal, Unavailable
 from bitbandit_serving.link.courier import Courier, Link
 from bitbandit_serving.link.delivery import DurableEndpoint
 from bitbandit_serving.link.http import LINK_PATH, HttpLink
-from bitbandit_serving.link.sockets import CountingSocket, SocketMeter, listen
+from bitbandit_serving.link.sockets import CountingSocket, SocketMeter
 from bitbandit_serving.link.websocket import AnsweringLink, DiallingLink
-from bitbandit_serving.logs import set_up_logs
 from bitbandit_serving.options import Options
 from bitbandit_serving.storage.outbox import Lane
+from bitbandit_serving.web.app import new_app
 from bitbandit_serving.web.bodies import Body
-from bitbandit_serving.web.guard import Guard
+from bitbandit_serving.web.listening import listener_for, serve
 from bitbandit_serving.web.metrics import Metrics
-from bitbandit_serving.web.problems import problem, problem_for
+from bitbandit_serving.web.problems import problem_for
 from bitbandit_serving.workers import Workers
 
 _log = logging.getLogger("bitbandit.server")
 _TICK_SECONDS = 0.25
-# The sender closes the link when it likes. Closing it here could only race with a message.
-_IDLE_SECONDS = 7 * 24 * 3600
-_SHUTDOWN_SECONDS = 8
-# The guard checks the key. This only gives the OpenAPI page a place to enter it.
-_BEARER = HTTPBearer(auto_error=False)
+# A bandit whose background work failed is left alone for this long.
+_FAILURE_SECONDS = 5.0
+_LAST_LOOKS = 30
 
 
 class Server:
@@ -58,24 +48,14 @@ class Server:
         self.socket_meter = SocketMeter()
         self._listener: CountingSocket | None = None
         self.links = {name: self._link(url) for name, url in options.peers.items()}
-        self.workers = Workers(may_run_inline=not end.database.shared)
+        self.workers = Workers()
         self.courier = Courier(end, self.links, self.workers, options.delivery_wait_seconds)
         # More work for each tick of the clock.
         self.chores: list[Callable[[], Awaitable[None]]] = []
-        content = {PROBLEM_TYPE: {"schema": Problem.model_json_schema()}}
+        self._ticking: dict[int, asyncio.Task[None]] = {}
+        self._few_ticks = asyncio.Semaphore(8)
         self.metrics = Metrics()
-        self.app = app = FastAPIOffline(
-            title=title,
-            description=description,
-            version=version("bitbandit"),
-            lifespan=self._lifespan,
-            redoc_url=None,
-            static_url="/assets/docs",
-            dependencies=[Security(_BEARER)] if options.api_key else [],
-            responses={"4XX": {"description": "Refused. Nothing changed.", "content": content}},
-        )
-        for kind in (Refusal, HTTPException, RequestValidationError, Exception):
-            app.add_exception_handler(kind, _error_reply)
+        self.app = app = new_app(title, description, options, self._lifespan)
 
         @app.get("/healthz", tags=["service"])
         async def health() -> dict[str, str]:
@@ -112,7 +92,7 @@ class Server:
     async def receive(self, message: bytes) -> None:
         """One message from the other end."""
         work = partial(self.end.receive, message, time.time())
-        await self.workers.run(work, "message", len(message))
+        await self.workers.run(work)
 
     async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
         """The link's own path skips the web framework, which would double its cost."""
@@ -146,9 +126,7 @@ class Server:
     async def deliver_queued(self) -> None:
         """Wait, as a round would, for all that is queued to reach the peers that can be reached."""
         lanes = await self.workers.run(self.queued)
-        await asyncio.gather(
-            *(self.courier.deliver(lane, 2**63) for lane in lanes), return_exceptions=True
-        )
+        await asyncio.gather(*map(self.courier.wait_for, lanes))
 
     def queued(self) -> dict[Lane, int]:
         with self.end.database.transaction() as transaction:
@@ -167,72 +145,64 @@ class Server:
         }
         return {"peers": peers, "refused": refused}
 
-    def _tick(self) -> dict[Lane, int]:
-        self.end.tick(time.time())
-        return self.queued()
-
     async def _keep_time(self) -> None:
         while True:
-            try:
-                for lane in await self.workers.run(self._tick, "tick"):
+            with _logged_failures():
+                due, queued = await self.workers.run(
+                    lambda: (self.end.due_bandits(time.time()), self.queued())
+                )
+                for handle in set(due) - self._ticking.keys():
+                    self._ticking[handle] = asyncio.create_task(self._tick(handle))
+                for lane in queued:
                     self.courier.start(lane)
                 for chore in self.chores:
                     await chore()
-            except Exception as error:
-                trace = None if isinstance(error, Unavailable) else error
-                _log.error("background work failed", extra={"reason": str(error)}, exc_info=trace)
             await asyncio.sleep(_TICK_SECONDS)
 
+    async def _tick(self, handle: int) -> None:
+        """Each bandit has its own task, so that one that is slow or fails delays no other."""
+        pause = _FAILURE_SECONDS
+        with _logged_failures(handle=handle):
+            async with self._few_ticks:
+                await self.workers.run(lambda: self.end.tick(handle, time.time()))
+            pause = 0
+        await asyncio.sleep(pause)
+        del self._ticking[handle]
+
     @asynccontextmanager
-    async def _lifespan(self, _: FastAPI) -> AsyncIterator[None]:
+    async def _lifespan(self, app: FastAPI) -> AsyncIterator[None]:
         for link in self.links.values():
             link.open()
         clock = asyncio.create_task(self._keep_time())
         yield
-        clock.cancel()
+        for task in (clock, *self._ticking.values()):
+            task.cancel()
         await self.courier.close()
         with suppress(Unavailable):
             for chore in self.chores:
                 await chore()
         self.workers.close()
+        for _ in range(_LAST_LOOKS):
+            if not self.workers.busy:
+                break
+            await asyncio.sleep(0.01)
+        _log.info("stopped", extra={"abandoned_calls": self.workers.busy})
+        if self.workers.busy:
+            # Python would wait for the threads. What they have not committed was never promised.
+            os._exit(0)
         self.end.database.close()
-        _log.info("stopped")
 
     def run(self) -> None:
-        options = self.options
-        set_up_logs()
-        config = uvicorn.Config(
-            Guard(self._dispatch, options),
-            log_config=None,
-            access_log=False,
-            server_header=False,
-            date_header=False,
-            proxy_headers=False,
-            ws="websockets-sansio",
-            ws_ping_interval=None,
-            ws_per_message_deflate=False,
-            ws_max_size=MAX_BODY_BYTES,
-            timeout_keep_alive=_IDLE_SECONDS,
-            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-            ssl_certfile=options.tls_cert,
-            ssl_keyfile=options.tls_key,
+        self._listener = listener_for(self.options)
+        serve(self._dispatch, self._listener, self.options)
+
+
+@contextmanager
+def _logged_failures(**details: object) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        trace = None if isinstance(error, Unavailable) else error
+        _log.error(
+            "background work failed", extra={"reason": str(error), **details}, exc_info=trace
         )
-        try:
-            self._listener = listen(options.host, options.port)
-        except OSError as error:
-            raise Invalid(f"cannot listen on {options.host}:{options.port}: {error}") from None
-        _log.info("serving", extra={"host": options.host, "port": options.port})
-        # Only the selector loop reads and writes through the counting sockets.
-        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
-            runner.run(uvicorn.Server(config).serve([self._listener]))
-
-
-async def _error_reply(_: Request, error: Exception) -> Response:
-    if isinstance(error, Refusal):
-        return problem_for(error)
-    if isinstance(error, RequestValidationError):
-        faults = (f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
-        return problem_for(Invalid("; ".join(faults)))
-    if isinstance(error, HTTPException):
-        return problem(error.status_code, "no-such-call", error.detail, dict(error.headers or {}))
-    return problem(500, "internal", "the service failed; its log has the cause")

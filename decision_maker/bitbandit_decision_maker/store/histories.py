@@ -1,0 +1,65 @@
+"""Finding that a controller's history differs from ours, and starting again from what is shared.
+
+It happens when an end's data is put back from an older copy. `docs/wire-format.md` has the rules.
+"""
+
+import secrets
+from dataclasses import replace
+
+from bitbandit_decision_maker.store import round_store, totals
+from bitbandit_decision_maker.store.bandit_store import TOKEN_RANDOM_BITS, Session
+from bitbandit_protocol.link.checks import frame_digest
+from bitbandit_protocol.link.control import Position, ResumeFrame
+from bitbandit_protocol.link.setup import Setup
+
+
+def resume_frame(session: Session, controller: str) -> bytes:
+    setup = session.bandit.channels[controller].setup
+    number, frame = round_store.last_standing(session, controller, session.bandit.rounds)
+    last = max(number, setup.first_round - 1)
+    digest = frame_digest(frame if last == number else None)
+    position = Position(setup.handle, setup.token, setup.version, setup.digest, last, digest)
+    return ResumeFrame(position, secrets.randbits(56)).pack()
+
+
+def holds_other_rounds(session: Session, controller: str, theirs: Position, sending: int) -> bool:
+    """Whether a controller that cannot read round `sending` has a round that we do not."""
+    if theirs.token != session.bandit.channels[controller].setup.token:
+        return False
+    if theirs.last_round >= sending:
+        return True
+    if not theirs.frame_digest or theirs.last_round < totals.first_kept_round(session):
+        return False
+    number, frame = round_store.last_standing(session, controller, theirs.last_round)
+    return (number, frame_digest(frame)) != (theirs.last_round, theirs.frame_digest)
+
+
+def is_settled(setup: Setup, theirs: Position) -> bool:
+    """Whether `setup` already answers this position, so that the controller only has to get it."""
+    if theirs.token != setup.token or not theirs.setup_digest:
+        return theirs.token <= setup.token
+    is_ahead = setup.version > theirs.setup_version and setup.first_round > theirs.last_round
+    return is_ahead and setup.external
+
+
+def start_again(session: Session, controller: str, theirs: Position) -> Setup:
+    """A set-up past all that either end has used. Rounds that never arrived are withdrawn first."""
+    bandit, channel = session.bandit, session.bandit.channels[controller]
+    token, fork, shared = channel.setup.token, None, 0
+    if theirs.token > token:
+        # The controller has a later life of this name or handle, and this one must outrank it.
+        token = theirs.token + secrets.randbits(TOKEN_RANDOM_BITS)
+    else:
+        shared, frame = round_store.last_standing(
+            session, controller, bandit.rounds, heard_of=channel.setup.external
+        )
+        fork = shared, frame_digest(frame)
+    round_store.withdraw(session, controller, shared + 1, bandit.rounds)
+    bandit.skipped_through = max(bandit.skipped_through, theirs.last_round)
+    version = max(channel.setup.version, theirs.setup_version) + 1
+    channel.restart(
+        replace(
+            channel.setup, token=token, version=version, first_round=bandit.next_round, fork=fork
+        )
+    )
+    return channel.setup

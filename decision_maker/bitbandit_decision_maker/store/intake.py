@@ -1,0 +1,65 @@
+"""Taking rewards into a stored round, straight from a caller or in a controller's report."""
+
+import numpy as np
+
+from bitbandit_decision_maker.round.record import Round
+from bitbandit_decision_maker.store import round_store
+from bitbandit_decision_maker.store.bandit_store import Session
+from bitbandit_decision_maker.store.tables import OUTBOX
+from bitbandit_protocol.arrays import Floats
+from bitbandit_protocol.errors import Pruned, Unavailable
+from bitbandit_protocol.link.reports import Report
+from bitbandit_protocol.rewards import conflicts
+from bitbandit_serving.storage.outbox import Lane
+
+
+def take_rewards(session: Session, record: Round, rewards: Floats, now: float) -> bool:
+    """Returns whether they told anything new."""
+    known = record.rewards
+    evidence = session.bandit.reward(record, rewards, now)
+    assert record.rewards is not None
+    is_news = known is None or evidence or not np.array_equal(known, record.rewards, equal_nan=True)
+    if is_news:
+        round_store.save_outcome(session, record)
+        session.save_evidence(evidence)
+    return bool(is_news)
+
+
+def take_report(session: Session, record: Round, report: Report, lenient: bool, now: float) -> int:
+    """Returns how many rewards were left out for a conflict. Unless `lenient`, one refuses all."""
+    channel = session.bandit.channels[record.setup.controller]
+    is_news, disputed = True, 0
+    if report.closes:
+        report.verify_closing(record)
+        if not record.withdrawn:
+            channel.closed_through = max(channel.closed_through, record.number)
+    elif report.awaits_commit(record):
+        _check_was_sent(session, record)
+        round_store.stage(session, record, report)
+    else:
+        _check_was_sent(session, record)
+        staged = round_store.staged_rewards(session, record) if report.commits else None
+        rewards = report.rewards(record, staged)
+        if record.rewards is not None and lenient:
+            disputed = int(np.count_nonzero(clashes := conflicts(record.rewards, rewards)))
+            rewards[clashes] = np.nan
+        is_news = take_rewards(session, record, rewards, now)
+    size_bytes, tag_bytes = len(report.data) + report.merges, session.bandit.tag_bytes
+    if is_news:
+        channel.meter.count_report(size_bytes, tag_bytes)
+    else:
+        channel.meter.resent_report_bytes += size_bytes + tag_bytes
+    session.save_channel(record.setup.controller)
+    return disputed
+
+
+def _check_was_sent(session: Session, record: Round) -> None:
+    """A lost history's round can have the same number and frame, and other contexts."""
+    if record.setup.external:
+        return
+    if record.withdrawn:
+        raise Pruned(f"round {record.number} was withdrawn when the ends' histories differed")
+    transaction, lane = session.transaction, Lane(record.setup.controller, session.handle)
+    is_behind = any(head.round != record.number for head in OUTBOX.first(transaction, lane))
+    if is_behind and OUTBOX.last_of_round(transaction, lane, record.number) is not None:
+        raise Unavailable(f"the frame of round {record.number} has not been sent yet")
