@@ -13,12 +13,19 @@ from random import Random
 
 import numpy as np
 
-from bitbandit_controller.receiver import Receiver
+from bitbandit_controller.receiver import Receiver, ServedRound
 from bitbandit_protocol.codes.bits import BitReader, BitWriter, varint
 from bitbandit_protocol.codes.prefix_codes import huffman_lengths
 from bitbandit_protocol.errors import BudgetOverflow, Refusal
 from bitbandit_protocol.link.checks import CHECK_BYTES, check_of, digest
-from bitbandit_protocol.link.control import MERGE_PREFIX, RetireFrame, SetupFrame, StateFrame
+from bitbandit_protocol.link.control import (
+    MERGE_PREFIX,
+    Position,
+    ResumeFrame,
+    RetireFrame,
+    SetupFrame,
+    StateFrame,
+)
 from bitbandit_protocol.link.format_one import MERGE_PREFIX as FORMAT_ONE_MERGE_PREFIX
 from bitbandit_protocol.link.format_one import is_format_one
 from bitbandit_protocol.link.frames import FROM_SETUP, Citation, Header, Kind
@@ -84,7 +91,8 @@ class Sample:
         if setup.format_one:
             rest = map(format_one.converted, (state, retire))
             return [format_one.setup_frame(setup, number), *rest]
-        return [SetupFrame(setup, number).pack(), state, retire]
+        resume = ResumeFrame(Position(setup.handle, setup.token, 0, setup.digest, number, 0), 9)
+        return [SetupFrame(setup, number).pack(), state, retire if number % 2 else resume.pack()]
 
 
 @dataclass
@@ -334,8 +342,12 @@ def frame_cases(random: Random, samples: list[Sample]) -> Iterator[Case]:
         yield damaged(random, sample, frame), partial(_read_frame, sample)
 
 
+def _served(shared: SharedRound) -> ServedRound:
+    return ServedRound(shared.round, shared.setup, b"", np.zeros(shared.agents, int))
+
+
 def _read_report(shared: SharedRound, data: bytes) -> None:
-    rewards = Report.read(data).rewards(shared.setup, shared.agents)
+    rewards = Report.read(data).rewards(_served(shared))
     assert rewards.shape == (shared.agents,)
     assert not np.isinf(rewards).any()
 
@@ -354,7 +366,7 @@ def report_cases(random: Random, samples: list[Sample]) -> Iterator[Case]:
         zeros, missing = random.choice((0, 1, 30)), random.choice((0, 0, 1, 30))
         pool = [*values, *[0.0] * zeros, *[np.nan] * missing]
         rewards = np.array(random.choices(pool, k=shared.agents))
-        reports = write_reports(shared.setup, shared.round, rewards)
+        reports = write_reports(_served(shared), rewards)
         if shared.setup.format_one:
             bodies = [format_one.converted(report) for report in reports]
             reports += [format_one.checked_report(shared.setup, shared.agents, b) for b in bodies]

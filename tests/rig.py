@@ -14,10 +14,12 @@ _numbers = itertools.count()
 
 
 class LossyRelay(Relay):
-    lose_next_reply = False
+    lose_next_reply = is_down = False
 
     def pass_on(self, data, sink, forward):
-        if self.lose_next_reply and not forward:
+        if self.is_down:
+            self.cut()
+        elif self.lose_next_reply and not forward:
             self.lose_next_reply = False
             self.cut()
         else:

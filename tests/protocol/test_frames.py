@@ -6,12 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bitbandit_controller.in_memory import MemoryController
+from bitbandit_controller.receiver import ServedRound
 from bitbandit_protocol.errors import Invalid, MissingState, Truncated
 from bitbandit_protocol.limits import MAX_AGENTS
 from bitbandit_protocol.link.checks import CHECK_BYTES, check_of
 from bitbandit_protocol.link.control import MERGE_PREFIX, SetupFrame, read_control
 from bitbandit_protocol.link.frames import FROM_SETUP, Citation, Header, Kind
-from bitbandit_protocol.link.reports import Report, write_reports
+from bitbandit_protocol.link.reports import Report, rewards_in, write_reports
 from bitbandit_protocol.link.setup import Setup, StateKind
 from bitbandit_protocol.payloads.decoding import decode, first_state
 from bitbandit_protocol.payloads.raw import write_raw
@@ -116,7 +117,7 @@ def with_fields(setup, fields):
 
 def test_an_unknown_even_setup_field_is_skipped_and_an_unknown_odd_one_refused():
     setup = setup_with(max_frame_bytes=51)
-    assert read_control(with_fields(setup, b"\x06\x02ab\x64\x00")).setup == setup
+    assert read_control(with_fields(setup, b"\x08\x02ab\x64\x00")).setup == setup
     assert read_control(with_fields(setup, b"\x04\x01\x09\x06\x00")).setup.notice_ms == 9
     with pytest.raises(Invalid, match="field 11, which is from a later release"):
         read_control(with_fields(setup, b"\x0b\x02ab"))
@@ -155,42 +156,61 @@ REWARDS = st.lists(
 )
 
 
-@given(REWARDS, st.none() | st.integers(19, 60))
-def test_reports_are_lossless_and_split_to_fit(rewards, cap):
-    rewards, setup = np.array(rewards), setup_with(max_frame_bytes=cap)
-    received = np.full(len(rewards), np.nan)
-    for data in write_reports(setup, 300, rewards):
-        report = Report.read(data)
+def played(number, agents, frame=b"abc", **fields):
+    return ServedRound(number, setup_with(**fields), frame, np.zeros(agents, int))
+
+
+@given(REWARDS, st.none() | st.integers(19, 60), st.booleans())
+def test_reports_are_lossless_and_split_to_fit(rewards, cap, external):
+    rewards, served = (
+        np.array(rewards),
+        played(300, len(rewards), max_frame_bytes=cap, external=external),
+    )
+    reports = list(map(Report.read, write_reports(served, rewards)))
+    for report in reports:
         assert (report.handle, report.round) == (3, 300)
-        assert cap is None or len(data) <= cap
-        received = np.fmax(received, report.rewards(setup, len(rewards)))
+        assert cap is None or len(report.data) <= cap
+    received = rewards_in(served, (report for report in reports if not report.commits))
     assert np.array_equal(received, rewards, equal_nan=True)
+    if reports[-1].commits:
+        assert not external
+        assert reports[-1].rewards(served, received) is received
+
+
+def test_a_commit_is_refused_unless_all_its_parts_are_there():
+    served = played(1, 40, max_frame_bytes=16)
+    *parts, commit = map(Report.read, write_reports(served, np.full(40, 0.5)))
+    assert all(part.awaits_commit(served) for part in parts)
+    with pytest.raises(MissingState, match="not all here"):
+        commit.rewards(served, rewards_in(served, parts[1:]))
 
 
 def test_reports_are_small():
     random = np.random.default_rng(0)
     for _ in range(50):
-        (even,) = write_reports(setup_with(), 10**8, (random.random(100) < 0.5) * 1.0)
+        (even,) = write_reports(played(10**8, 100), (random.random(100) < 0.5) * 1.0)
         assert len(even) <= 21
-        (rare,) = write_reports(setup_with(), 1000, (random.permutation(10_000) < 100) * 1.0)
+        (rare,) = write_reports(played(1000, 10_000), (random.permutation(10_000) < 100) * 1.0)
         assert len(rare) <= 130
 
 
-def test_a_report_for_an_earlier_life_of_the_handle_is_refused():
-    (data,) = write_reports(setup_with(), 1, np.ones(4))
-    with pytest.raises(Invalid, match="another bandit's"):
-        Report.read(data).rewards(setup_with(token=100), 4)
+@pytest.mark.parametrize("other", [{"token": 100}, {"frame": b"abd"}])
+def test_a_report_for_another_life_or_another_frame_is_refused(other):
+    (data,) = write_reports(played(1, 4), np.ones(4))
+    with pytest.raises(Invalid, match="for another round"):
+        Report.read(data).rewards(played(1, 4, **other))
 
 
 @pytest.mark.parametrize("cap", [None, 24, 10, 9, 7])
 def test_every_single_bit_flip_of_a_report_is_refused(cap):
     """Under a cap of 10 bytes a report has only the last byte of its check."""
-    random, setup = np.random.default_rng(0), setup_with(max_frame_bytes=cap)
+    random = np.random.default_rng(0)
     values = [0.0, 1.0, np.nan, *([0.5, 0.1] if cap in (None, 24) else [])]
     for agents in (1, 8, 20, 33):
-        for report in write_reports(setup, 5, random.choice(values, agents)):
+        served = played(5, agents, max_frame_bytes=cap, external=True)
+        for report in write_reports(served, random.choice(values, agents)):
             for data in (report, MERGE_PREFIX + report):
                 for bit in range(8 * len(data)):
                     flipped = (int.from_bytes(data) ^ 1 << bit).to_bytes(len(data))
                     with pytest.raises(Invalid):
-                        Report.read(flipped).rewards(setup, agents)
+                        Report.read(flipped).rewards(served)

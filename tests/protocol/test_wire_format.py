@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from bitbandit_controller.in_memory import MemoryController
 from bitbandit_protocol.codes.randomness import word
 from bitbandit_protocol.codes.range_code import Interval, read_symbols
 from bitbandit_protocol.errors import Refusal
-from bitbandit_protocol.link.control import ControlType, RetireFrame
+from bitbandit_protocol.link.control import ControlType, PositionReport, RetireFrame
 from bitbandit_protocol.link.frames import Kind
 from bitbandit_protocol.link.reading import read_frame
 from bitbandit_protocol.link.reports import Report
@@ -71,6 +72,9 @@ def check_frame(controller, vector, frame):
         case "retire":
             assert message == RetireFrame(setup.handle, setup.token)
             return SELF_CONTAINED
+        case "resume":
+            assert list(message.position.numbers()) == vector["position"]
+            return SELF_CONTAINED
         case "state":
             assert controller.states[vector["number"]].packed.hex(" ") == vector["state"]
             return binding(setup, 0)
@@ -82,11 +86,22 @@ def check_frame(controller, vector, frame):
     return binding(setup, served.number)
 
 
+_COMMITTED = [0.5, 0.25, 0.75]
+
+
 def read_report(controller, data):
     report = Report.read(data)
     if (served := controller.rounds.get(report.round)) is None:
         raise Refusal("no such round")
-    return report, served.setup, report.rewards(served.setup, len(served.actions))
+    if report.closes:
+        report.verify_closing(served)
+        return report, served.setup, []
+    return report, served.setup, report.rewards(served, np.array(_COMMITTED))
+
+
+def check_position(controller, vector, data):
+    assert list(PositionReport.unpack(data).position.numbers()) == vector["position"]
+    return SELF_CONTAINED
 
 
 def check_report(controller, vector, data):
@@ -106,9 +121,13 @@ def test_each_message_means_what_the_file_says_and_is_refused_if_cut_or_flipped(
         cut = [data[:length] for length in range(len(data))]
         number = int.from_bytes(data)
         flipped = [(number ^ 1 << bit).to_bytes(len(data)) for bit in range(8 * len(data))]
+        read = partial(read_report, controller) if is_report else controller.receive
+        check = check_report if is_report else check_frame
+        if vector["kind"] == "position":
+            read, check = PositionReport.unpack, check_position
         for damaged in cut + flipped:
             with pytest.raises(Refusal):
-                read_report(controller, damaged) if is_report else controller.receive(damaged)
-        bound_to = (check_report if is_report else check_frame)(controller, vector, data)
+                read(damaged)
+        bound_to = check(controller, vector, data)
         assert bound_to.hex(" ") == vector["binding"]
         key.verify(data + bytes.fromhex(vector["tag"]), bound_to)

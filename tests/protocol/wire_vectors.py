@@ -7,12 +7,22 @@ from pathlib import Path
 
 import numpy as np
 
+from bitbandit_controller.receiver import ServedRound
 from bitbandit_protocol.codes.bits import BitWriter
 from bitbandit_protocol.codes.randomness import word
 from bitbandit_protocol.codes.range_code import Interval, read_symbols, write_symbols
-from bitbandit_protocol.link.control import MERGE_PREFIX, RetireFrame, SetupFrame, StateFrame
+from bitbandit_protocol.link.checks import frame_digest
+from bitbandit_protocol.link.control import (
+    MERGE_PREFIX,
+    Position,
+    PositionReport,
+    ResumeFrame,
+    RetireFrame,
+    SetupFrame,
+    StateFrame,
+)
 from bitbandit_protocol.link.frames import FROM_SETUP, VERSION, Citation, Kind
-from bitbandit_protocol.link.reports import Report, write_reports
+from bitbandit_protocol.link.reports import Report, closing_report, write_reports
 from bitbandit_protocol.link.setup import Setup, StateKind
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.payloads import cluster
@@ -33,7 +43,7 @@ class Script:
     """One bandit's messages, in the order that they are sent, each with what it means."""
 
     def __init__(self, **fields):
-        self.setup, self.messages = replace(_BASE, **fields), []
+        self.setup, self.messages, self.served = replace(_BASE, **fields), [], {}
         self.states, self.newest = {FROM_SETUP: first_state(self.setup)}, FROM_SETUP
         frame = SetupFrame(self.setup, 0).pack()
         meaning = {"setup": asdict(self.setup), "current_round": 0, "digest": self.setup.digest}
@@ -52,8 +62,10 @@ class Script:
         shared = SharedRound(self.setup, number, agents, state, citation.size_bytes)
         decoded = decode(shared, kind, payload := write(shared))
         self.states[number], self.newest = shared.state_after(decoded), number
+        frame = citation.frame(kind, payload, shared.context)
+        self.served[number] = ServedRound(number, self.setup, frame, decoded.actions)
         self.add(
-            *(kind.name.lower(), shows, citation.frame(kind, payload, shared.context)),
+            *(kind.name.lower(), shows, frame),
             binding(self.setup, number),
             round=number,
             header_bytes=citation.size_bytes,
@@ -70,14 +82,29 @@ class Script:
 
     def report(self, shows, number, rewards, merges=False):
         """`rewards` has None for an agent with none. Each part lists only those that it holds."""
-        for report in write_reports(self.setup, number, np.array(rewards, float)):
-            held = Report.read(report).rewards(self.setup, len(rewards)).tolist()
+        served, rewards = self.served[number], np.array(rewards, float)
+        for report in write_reports(served, rewards):
+            held = Report.read(report).rewards(served, rewards).tolist()
             self.add(
                 *("report", shows, MERGE_PREFIX * merges + report, binding(self.setup, number)),
                 round=number,
                 merges=merges,
                 rewards=[None if np.isnan(each) else each for each in held],
             )
+
+    def close(self, number):
+        report, bound_to = closing_report(self.served[number]), binding(self.setup, number)
+        self.add("report", "closing", report, bound_to, round=number, merges=False, rewards=[])
+
+    def resume(self):
+        setup, digest = self.setup, frame_digest(self.served[self.newest].frame)
+        position = Position(
+            setup.handle, setup.token, setup.version, setup.digest, self.newest, digest
+        )
+        frame = ResumeFrame(position, nonce=9).pack()
+        self.add("resume", "a start", frame, SELF_CONTAINED, position=position.numbers())
+        frame = PositionReport(position, 0, setup.controller).pack()
+        self.add("position", "a controller's", frame, SELF_CONTAINED, position=position.numbers())
 
     def retire(self):
         frame = RetireFrame(self.setup.handle, self.setup.token).pack()
@@ -136,6 +163,8 @@ def _shares():
     script.report("float32", 15, [0.5, None, 0])
     script.report("float64", 300, [0.1, 1, 0])
     script.report("the merge prefix", 1, [1, 0], merges=True)
+    script.close(1)
+    script.resume()
     script.retire()
     return script
 
@@ -172,6 +201,13 @@ def _options():
     return script
 
 
+def _capped():
+    script = Script(handle=5, token=9, name="p", max_frame_bytes=12, first_round=3, fork=(0, 0))
+    script.round("after a fork", Kind.RAW, 3, 3, _raw("012"))
+    script.report("parts, and their commit", 3, [0.5, 0.25, 0.75])
+    return script
+
+
 def _range_code(symbols, allowance_bytes, reserve):
     bounds, first = np.array([0, 50000, 60000, 65000, 65536]), Interval(28672, 36864)
     payload, _ = write_symbols(_digits(symbols), bounds, first, allowance_bytes, reserve)
@@ -188,7 +224,7 @@ def _range_code(symbols, allowance_bytes, reserve):
 
 
 def text():
-    scripts = (_shares(), _trellis(), _codebooks(), _options())
+    scripts = (_shares(), _trellis(), _codebooks(), _options(), _capped())
     vectors = {
         "format": VERSION,
         "link_key": LINK_KEY,

@@ -1,14 +1,18 @@
 """Migrations end at today's tables, and are all or nothing."""
 
+import tarfile
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
 import sqlalchemy as sa
 
+from bitbandit_controller.store import migrations as controller
+from bitbandit_decision_maker.store import migrations as decision_maker
 from bitbandit_serving.storage.database import Database, column, key
 from bitbandit_serving.storage.schema import STAMP, Schema
 from tests.postgres import throwaway_database
+from tests.released.scenario import FIXTURES
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -45,3 +49,27 @@ def test_a_migration_that_fails_half_way_changes_nothing(url, tmp_path):
         opened(replace(first, migrations=[widen, fail]))
     assert opened(first) == (1, [(1, 5)])
     assert opened(replace(first, migrations=[widen])) == (2, [(1, 6, None)])
+
+
+def tables_in(path):
+    inspector = sa.inspect(sa.create_engine(f"sqlite:///{path}", poolclass=sa.NullPool))
+    return {
+        table: (
+            {
+                (c["name"], str(c["type"]), c["nullable"], c["primary_key"])
+                for c in inspector.get_columns(table)
+            },
+            {index["name"] for index in inspector.get_indexes(table)},
+        )
+        for table in inspector.get_table_names()
+    }
+
+
+@pytest.mark.parametrize("schema", [controller.SCHEMA, decision_maker.SCHEMA])
+def test_a_released_database_is_migrated_to_todays_tables(schema, tmp_path):
+    with tarfile.open(FIXTURES / "sqlite.tar.xz") as archive:
+        archive.extractall(tmp_path / "old", filter="data")
+    (old,) = (tmp_path / "old").rglob(f"{schema.service}.sqlite")
+    for folder in (old.parent, tmp_path):
+        Database(schema, folder).close()
+    assert tables_in(old) == tables_in(tmp_path / old.name)

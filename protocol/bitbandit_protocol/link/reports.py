@@ -152,7 +152,7 @@ class Report:
 
     def rewards(self, played: PlayedRound, staged: Floats | None = None) -> Floats:
         """Its rewards over the whole round. A commit's are `staged`: those of its parts."""
-        if not self.commits:
+        if not self.commits or played.setup.external:
             return rewards_in(played, [self])
         if staged is None or self.data != _report(played, _COMMIT, also=_committed(staged)):
             raise MissingState("the parts that this report commits are not all here")

@@ -1,0 +1,146 @@
+"""Either end is put back from an older copy. The two settle it, and play on."""
+
+import base64
+import shutil
+import time
+from contextlib import closing
+
+import pytest
+
+from bitbandit_controller.store.endpoint import Controller
+from bitbandit_decision_maker.store.endpoint import DecisionMaker
+from bitbandit_protocol.link.tags import LinkKey
+from bitbandit_protocol.rest.settings import Settings
+from tests.rig import assert_problem, eventually, kill, restart, running
+
+CONTEXTS = ["adult", "child"] * 20
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("restores")) as services:
+        yield services
+
+
+def copy_of(service, folder):
+    kill(service)
+    shutil.copytree(service.data_dir, folder)
+    restart(service)
+    return folder
+
+
+def put_back(service, folder):
+    kill(service, wipe=True)
+    shutil.copytree(folder, service.data_dir)
+    restart(service)
+
+
+def play(rig, path, contexts=CONTEXTS, **options):
+    """One round, on which the ends must agree."""
+    reply = rig.decide(path, contexts, **options)
+    number = reply["round"]
+    assert reply["delivered"]
+    assert rig.actions(path, number) == rig.show(f"{path}/rounds/{number}")["actions"]
+    assert rig.reward(path, number, [1] * len(contexts)).status_code == 200
+    return number
+
+
+def carry(rig, frame):
+    return rig.controller.post("/v1/frames", content=base64.b64decode(frame))
+
+
+def carry_reports(rig, path):
+    for each in rig.controller.get(f"{path}/reports").json()["reports"]:
+        rig.decision_maker.post("/v1/reports", content=base64.b64decode(each["report"]))
+        rig.controller.delete(f"{path}/reports", params={"through": each["id"]})
+
+
+def test_a_decision_maker_put_back_two_rounds_plays_on_with_new_numbers(rig, tmp_path):
+    barring = {"barred": {"child": ["a", "b"]}, "fallback_action": "d", "bits_per_agent": 2}
+    barred, same, changed = rig.create(**barring), rig.create(), rig.create()
+    far = rig.create(delivery="external")
+    assert carry(rig, rig.show(far)["setup_frame"]).status_code == 204
+
+    def play_far(contexts):
+        reply = rig.decide(far, contexts)
+        return reply["round"], carry(rig, reply["frame"])
+
+    for path in (barred, same, changed):
+        play(rig, path)
+    play_far(CONTEXTS)
+    rig.reward(far, 1, [1] * 40)
+    carry_reports(rig, far)
+    older = copy_of(rig.decision_maker_process, tmp_path / "older")
+    rig.decision_maker.patch(changed, json={"actions": list("xyz")}).raise_for_status()
+    for _ in range(2):
+        for path in (barred, same, changed):
+            play(rig, path)
+        play_far(CONTEXTS)
+    put_back(rig.decision_maker_process, older)
+
+    key = {"headers": {"Idempotency-Key": "next"}}
+    assert play(rig, barred, CONTEXTS[::-1], **key) == 4
+    assert rig.decide(barred, CONTEXTS[::-1], **key)["round"] == 4
+    assert not {"a", "b"} & set(rig.actions(barred, 4)[::2])
+    # Even where the new round 2 would have had the very bytes of the lost one.
+    assert [play(rig, same), play(rig, changed), play(rig, changed)] == [4, 4, 5]
+    for path in (barred, same, changed):
+        assert rig.actions(path, 1) == rig.show(f"{path}/rounds/1")["actions"]
+        assert [rig.controller.get(f"{path}/rounds/{n}").status_code for n in (2, 3)] == [404, 404]
+    assert rig.show(f"{same}/rounds/2")["delivered"] is False
+    assert rig.show(same)["rewards_counted"] == 80
+
+    assert_problem(play_far(["other"] * 7)[1], 409, "round 2 is already known")
+    carry_reports(rig, far)
+    assert carry(rig, rig.show(far)["setup_frame"]).status_code == 204
+    number, reply = play_far(["other"] * 7)
+    assert (number, reply.status_code) == (4, 204)
+    assert rig.actions(far, 4) == rig.show(f"{far}/rounds/4")["actions"]
+
+
+def test_a_controller_put_back_is_brought_up_to_date(rig, tmp_path):
+    path = rig.create()
+    play(rig, path)
+    older = copy_of(rig.controller_process, tmp_path / "older")
+    play(rig, path)
+    rig.decision_maker.patch(path, json={"bits_per_agent": 2}).raise_for_status()
+    play(rig, path)
+    put_back(rig.controller_process, older)
+    assert play(rig, path) == 4
+    assert rig.reward(path, 1, [1] * 40).status_code == 200
+    assert rig.show(path)["rewards_counted"] == 160
+
+
+def test_a_round_retried_after_a_restore_has_one_true_answer(rig):
+    path, key = rig.create(), {"headers": {"Idempotency-Key": "k"}}
+    first = rig.decide(path, CONTEXTS, **key)
+    backup = rig.decision_maker.get("/v1/backup").content
+    play(rig, path)
+    rig.decision_maker.post("/v1/restore?replace=true", content=backup).raise_for_status()
+    assert rig.decide(path, CONTEXTS, **key) == first
+    assert rig.actions(path, 1) == rig.show(f"{path}/rounds/1")["actions"]
+    assert rig.reward(path, 1, [1] * 40).status_code == 200
+    assert play(rig, path) == 3
+
+    rig.decision_maker.delete(path).raise_for_status()
+    rig.decision_maker.post("/v1/restore?replace=true", content=backup).raise_for_status()
+    retry = rig.decision_maker.post(f"{path}/rounds", json={"contexts": CONTEXTS}, **key)
+    assert_problem(retry, 409, "with a new Idempotency-Key")
+    assert rig.controller.get(f"{path}/rounds/1").status_code == 404
+    assert play(rig, path) == 2
+
+
+def test_a_bandit_made_under_a_fast_clock_does_not_outrank_its_successor(tmp_path):
+    key, settings = LinkKey(b""), Settings(actions=["old"], bits_per_agent=1)
+    maker, controller = (
+        DecisionMaker(tmp_path / "lost", [], key),
+        Controller(tmp_path / "controller", key),
+    )
+    with closing(maker.database), closing(controller.database):
+        (lane,) = maker.create("ads", settings, time.time() + 86_400)
+        controller.receive(maker.next_entry(lane).body, 0)
+    with running(tmp_path) as rig:
+        path = rig.create(name="ads")
+        assert rig.controller.get(path).json()["actions"] == list("abcd")
+        assert play(rig, path) == 1
+        eventually(lambda: rig.show(path)["rewards_counted"] == 40)
