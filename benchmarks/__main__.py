@@ -20,6 +20,7 @@ NAMES = (
     "faults",
     "kills",
     "soak",
+    "memory",
     "replicas",
     "dashboard",
 )

@@ -11,6 +11,7 @@ import numpy as np
 
 from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.learning.evidence import Evidence
+from bitbandit_decision_maker.learning.learner import Space
 from bitbandit_decision_maker.registry import Registry
 from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_decision_maker.request.features import Features
@@ -98,7 +99,7 @@ def restore_progress(bandit: Bandit, saved: Document) -> None:
     bandit.rounds, bandit.ledger = progress_from(saved)
     bandit.skipped_through = saved.get("skipped_through", 0)
     # Where it was not stored, a count past any limit has the waiting rounds read.
-    bandit.room = Room(saved.get("reserved", MAX_CELLS))
+    bandit.room = Room(Space(*saved.get("reserved", [MAX_CELLS])))
     waiting, plays = saved.get("in_flight", [[], []])
     bandit.in_flight.plays[:] = 0
     bandit.in_flight.plays[waiting] = plays

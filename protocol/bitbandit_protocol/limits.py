@@ -7,6 +7,8 @@ MAX_ACTIONS_EVER = 4 * MAX_ACTIONS
 MAX_CLUSTERS = 256
 MAX_CONTEXTS = 1_000_000
 MAX_CELLS = 2**25
+# In the names of all the contexts that one bandit holds.
+MAX_CONTEXT_CHARACTERS = 2**26
 MAX_FEATURES = 256
 # Numeric features and categories that the linear learner holds, with its intercept.
 MAX_TERMS = 512

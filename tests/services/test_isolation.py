@@ -66,7 +66,7 @@ def test_limits_count_the_rounds_that_wait_across_a_restart(tmp_path, monkeypatc
 
     for _ in range(5):
         decide(range(60))
-    with pytest.raises(Invalid, match="rounds that wait for rewards bring 60, and this call 41"):
+    with pytest.raises(Invalid, match=r"room for 100 more .* wait for rewards bring 101"):
         decide(range(60, 101))
     assert decide(range(100)).number == 6
 

@@ -76,5 +76,5 @@ def test_backup_and_restore_while_serving(own_rig, tmp_path, wiped):
         == 200
     )
     number, actions, _ = rig.round(path)
-    assert (number, actions) == (12, rig.show(f"{path}/rounds/12")["actions"])
+    assert (number, actions) == (17, rig.show(f"{path}/rounds/17")["actions"])
     assert rig.show(path)["rewards_counted"] == 222

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,16 @@ _FIRST_TRIAL_AGENTS = 16
 _IN_FLIGHT_PER_REWARD = 4
 
 Snapshot = dict[str, Any]
+
+
+class Space(NamedTuple):
+    """Places for contexts or categories, and characters for their names."""
+
+    places: int = 0
+    characters: int = 0
+
+    def fits(self, free: "Space") -> bool:
+        return self.places <= max(0, free.places) and self.characters <= max(0, free.characters)
 
 
 class Learner(ABC):
@@ -52,8 +62,12 @@ class Learner(ABC):
         """What would each take a new place if these contexts were learned from."""
         return set()
 
-    def free_places(self, action_count: int) -> int:
+    def memory_bytes(self) -> int:
+        """Roughly what it holds. A service keeps fewer large learners in memory."""
         return 0
+
+    def free_space(self, action_count: int) -> Space:
+        return Space()
 
     @abstractmethod
     def learn(self, evidence: Evidence) -> None: ...

@@ -7,7 +7,7 @@ import numpy as np
 
 from bitbandit_decision_maker.learning.draws import OPTIMISM, Belief
 from bitbandit_decision_maker.learning.evidence import Evidence
-from bitbandit_decision_maker.learning.learner import Learner, Snapshot
+from bitbandit_decision_maker.learning.learner import Learner, Snapshot, Space
 from bitbandit_decision_maker.learning.regression import (
     NARROWING,
     Regression,
@@ -47,13 +47,16 @@ class LinearLearner(Learner):
         if len(contexts) * max(width, action_count) > MAX_CELLS:
             raise Invalid(f"distinct contexts times features or actions is over {MAX_CELLS}")
 
+    def memory_bytes(self) -> int:
+        return self._regression.memory_bytes()
+
     def newcomers(self, contexts: ContextTable) -> set[Hashable]:
         return {
             term for term in contexts.features.terms if term not in self._regression.design.columns
         }
 
-    def free_places(self, action_count: int) -> int:
-        return most_columns(action_count) - self._regression.design.width
+    def free_space(self, action_count: int) -> Space:
+        return Space(most_columns(action_count) - self._regression.design.width)
 
     def learn(self, evidence: Evidence) -> None:
         features = evidence.table.features

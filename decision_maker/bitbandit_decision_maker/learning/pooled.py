@@ -16,11 +16,12 @@ from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.feature_model import FeatureModel
 from bitbandit_decision_maker.learning.learner import Snapshot
 from bitbandit_decision_maker.learning.pooled_table import PooledTable
+from bitbandit_decision_maker.learning.regression import most_columns
 from bitbandit_decision_maker.learning.tabular import PULLS, SUMS, most_contexts
 from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_protocol.arrays import Flags, Floats, Integers
 from bitbandit_protocol.errors import Invalid
-from bitbandit_protocol.limits import MAX_CELLS
+from bitbandit_protocol.limits import MAX_CELLS, MAX_CONTEXT_CHARACTERS, MAX_TERMS
 
 # This many objects get a row the first time that they come. Later ones must come twice.
 _FREE_ROWS = 1000
@@ -29,7 +30,15 @@ _SIGHTINGS = 2**18
 _MOST_MODEL_OUTCOMES = 100.0
 # ... and half of that once the context has this many outcomes of its own for each action.
 _MODEL_HALVES_AT = 30.0
+# The model takes a large round in slices, so that its working arrays stay this small.
+_VALUES_AT_ONCE = 2**23
+_CROSSES_BYTES = 20 * 2**20
 _MODEL_PREFIX = "model."
+
+
+def _slices(contexts: int, values_each: int) -> list[slice]:
+    step = _VALUES_AT_ONCE // values_each
+    return [slice(start, start + step) for start in range(0, contexts, step)]
 
 
 class PooledLearner(PooledTable):
@@ -58,8 +67,18 @@ class PooledLearner(PooledTable):
         """Objects need no room: the model can serve them without a row."""
         if len(self.row_of) + len(contexts) > most_contexts(action_count):
             super().check_room(contexts.take((~contexts.is_object).nonzero()[0]), action_count)
+        width = self._model.regression.design.width if self._model else 0
+        if width > most_columns(action_count):
+            raise Invalid(
+                f"the learner holds {width - 1} numeric features and categories, and with "
+                f"{action_count} actions it can hold {most_columns(action_count) - 1}"
+            )
         if len(contexts) * action_count > MAX_CELLS:
             raise Invalid(f"distinct contexts times actions is over {MAX_CELLS}")
+
+    def memory_bytes(self) -> int:
+        modelled = self._model.regression.memory_bytes() + _CROSSES_BYTES if self._model else 0
+        return super().memory_bytes() + modelled
 
     def newcomers(self, contexts: ContextTable) -> set[Hashable]:
         if contexts.has_objects:
@@ -78,7 +97,10 @@ class PooledLearner(PooledTable):
             return
         self._count(evidence)
         is_object = evidence.table.is_object
-        self._learn_objects(evidence.of_rows(is_object))
+        for stretch in _slices(len(is_object), MAX_TERMS):
+            (chosen := np.zeros_like(is_object))[stretch] = is_object[stretch]
+            if chosen.any():
+                self._learn_objects(evidence.of_rows(chosen))
         if not is_object.all():
             named = evidence.of_rows(~is_object)
             self._learn_rows(self._rows_made(named.table), named)
@@ -110,6 +132,7 @@ class PooledLearner(PooledTable):
         self._sightings[slots[new]] = marks[new]
         free = new.cumsum() <= _FREE_ROWS - len(self._object_rows)
         room = min(most - len(self._object_rows), 2 * most - len(self.row_of))
+        room *= self.name_characters < MAX_CONTEXT_CHARACTERS // 2
         if len(admitted := (new & (again | free)).nonzero()[0][: max(0, room)]):
             rows[admitted] = self._rows_made(ContextTable(evidence.table.take(admitted).names))
             self._object_rows.update(
@@ -146,6 +169,16 @@ class PooledLearner(PooledTable):
 
     def _blended(self, contexts: ContextTable, live: Integers, round_number: int) -> list[Floats]:
         """Means, deviations, and the spread of draws."""
+        if len(slices := _slices(len(contexts), max(len(live), MAX_TERMS))) <= 1:
+            return self._blended_slice(contexts, live, round_number)
+        blended, rows = np.empty((3, len(contexts), len(live))), np.arange(len(contexts))
+        for each in slices:
+            blended[:, each] = self._blended_slice(contexts.take(rows[each]), live, round_number)
+        return list(blended)
+
+    def _blended_slice(
+        self, contexts: ContextTable, live: Integers, round_number: int
+    ) -> list[Floats]:
         assert self._model
         rows, places = self.rows(contexts), contexts.is_object.nonzero()[0]
         (zero, unit), (table_zero, table_unit) = self._model_units(), self._units()
@@ -157,7 +190,7 @@ class PooledLearner(PooledTable):
             return modelled
         rarity = 0.5 if self.unbounded else max(1e-6, min(zero, 1 - zero))
         straying = max(self._straying[0] / (self._straying[1] + 1), rarity / _MOST_MODEL_OUTCOMES)
-        pulls = self._cells(rows[places], live, round_number)[PULLS]
+        pulls = self._statistic(PULLS, rows[places], live, round_number)
         outcomes = rarity * pulls.mean(axis=1, keepdims=True)
         trust = 1 / ((1 + pulls * straying) * (1 + outcomes / _MODEL_HALVES_AT))
         # A context that has come again may do so often, so how it strays is worth exploring.

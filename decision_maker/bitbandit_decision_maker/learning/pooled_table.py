@@ -7,7 +7,7 @@ from bitbandit_decision_maker.learning.change import WATCH_COLUMNS, changed_rows
 from bitbandit_decision_maker.learning.draws import NARROWING, OPTIMISM, Belief
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.learner import Snapshot
-from bitbandit_decision_maker.learning.tabular import PULLS, TabularLearner, revive_starved
+from bitbandit_decision_maker.learning.tabular import PULLS, TabularLearner, grown, revive_starved
 from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_protocol.arrays import Flags, Floats, Integers
 
@@ -32,8 +32,8 @@ class PooledTable(TabularLearner):
 
     def _grow(self, extra_rows: int) -> None:
         super()._grow(extra_rows)
-        self._watches = np.pad(self._watches, ((0, extra_rows), (0, 0)))
-        self._forgotten_through = np.pad(self._forgotten_through, (0, extra_rows))
+        self._watches = grown(self._watches, extra_rows)
+        self._forgotten_through = grown(self._forgotten_through, extra_rows)
 
     def _keep_rows(self, kept: Flags) -> None:
         """Drop the contexts where `kept` is false. The others move up."""
@@ -42,7 +42,7 @@ class PooledTable(TabularLearner):
         self.table, self.faded_to = self.table[rows], self.faded_to[rows]
         self._watches, self._forgotten_through = self._watches[rows], self._forgotten_through[rows]
         names = (name for name, stays in zip(self.row_of, kept.tolist(), strict=True) if stays)
-        self.row_of = {name: row for row, name in enumerate(names, 1)}
+        self._name_rows(names)
 
     def _count(self, evidence: Evidence) -> None:
         if evidence.played and ends_silence(self.scale, evidence):
@@ -111,7 +111,7 @@ class PooledTable(TabularLearner):
         if not self.unbounded:
             return means, deviations, np.float32(NARROWING) * deviations
         spread = np.float32(_UNBOUNDED_NARROWING) * deviations
-        revive_starved(self._cells(rows, live, round_number)[PULLS], means, spread)
+        revive_starved(self._statistic(PULLS, rows, live, round_number), means, spread)
         return means, deviations, spread
 
     def _in_reward_units(self, means: Floats, deviations: Floats) -> tuple[Floats, Floats]:

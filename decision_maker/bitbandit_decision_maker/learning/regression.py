@@ -47,6 +47,10 @@ class Regression:
         """How many rewards each action has had."""
         return self._products[:, 0, 0]
 
+    def memory_bytes(self) -> int:
+        """The products, and the covariances of a fit."""
+        return 2 * self._products.nbytes
+
     def resize(self, action_count: int) -> None:
         """Make room for these actions, and for the design's columns."""
         actions = action_count - len(self._moments)

@@ -1,19 +1,20 @@
 """Counts by context and action: the memory that `thompson` and `pooled` share."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from itertools import filterfalse, repeat
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
 from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.learning.evidence import Evidence
-from bitbandit_decision_maker.learning.learner import Learner, Snapshot
+from bitbandit_decision_maker.learning.learner import Learner, Snapshot, Space
 from bitbandit_decision_maker.learning.reward_scale import RewardScale
 from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.errors import Invalid
-from bitbandit_protocol.limits import MAX_CELLS, MAX_CONTEXTS
+from bitbandit_protocol.limits import MAX_CELLS, MAX_CONTEXT_CHARACTERS, MAX_CONTEXTS
 
 # A cell's statistics, in the middle axis of the table. Only unbounded rewards need SQUARES.
 PULLS, SUMS, SQUARES = range(3)
@@ -29,6 +30,7 @@ class TabularLearner(Learner):
         super().__init__(unbounded)
         self.scale = RewardScale()
         self.row_of: dict[str, int] = {}
+        self.name_characters = 0
         self.table = np.zeros((16, 3 if unbounded else 2, 0))
         # The round to which each row's evidence has been faded. Rows fade only when touched.
         self.faded_to = np.zeros(len(self.table), np.int64)
@@ -36,6 +38,10 @@ class TabularLearner(Learner):
 
     def widen(self, action_count: int) -> None:
         if (extra := action_count - self.table.shape[2]) > 0:
+            # Spare rows are given up, since with more actions the limit may no longer allow them.
+            self._grow(
+                min(0, max(len(self.row_of), most_contexts(action_count)) + 1 - len(self.table))
+            )
             self.table = np.pad(self.table, ((0, 0), (0, 0), (0, extra)))
             self._action_pulls = np.pad(self._action_pulls, (0, extra))
 
@@ -53,8 +59,16 @@ class TabularLearner(Learner):
     def newcomers(self, contexts: ContextTable) -> set[Hashable]:
         return set(filterfalse(self.row_of.__contains__, contexts.names))
 
-    def free_places(self, action_count: int) -> int:
-        return most_contexts(action_count) - len(self.row_of)
+    def free_space(self, action_count: int) -> Space:
+        places = most_contexts(action_count) - len(self.row_of)
+        return Space(places, MAX_CONTEXT_CHARACTERS - self.name_characters)
+
+    def memory_bytes(self) -> int:
+        return self.table.nbytes + 256 * len(self.table) + 4 * self.name_characters
+
+    def _name_rows(self, names: Iterable[str]) -> None:
+        self.row_of = {name: row for row, name in enumerate(names, 1)}
+        self.name_characters = sum(map(len, self.row_of))
 
     def rows(self, contexts: ContextTable) -> Integers:
         return np.fromiter(map(self.row_of.get, contexts.names, repeat(0)), np.int32, len(contexts))
@@ -64,13 +78,16 @@ class TabularLearner(Learner):
         if np.count_nonzero(rows) < len(rows):
             for place in (rows == 0).nonzero()[0].tolist():
                 rows[place] = self.row_of[contexts.names[place]] = len(self.row_of) + 1
+                self.name_characters += len(contexts.names[place])
             if (short := len(self.row_of) + 1 - len(self.table)) > 0:
-                self._grow(short + len(self.table) // 2)
+                to_limit = most_contexts(self.table.shape[2]) + 1 - len(self.table)
+                self._grow(max(short, min(short + len(self.table) // 2, to_limit)))
         return rows
 
     def _grow(self, extra_rows: int) -> None:
-        self.table = np.pad(self.table, ((0, extra_rows), (0, 0), (0, 0)))
-        self.faded_to = np.pad(self.faded_to, (0, extra_rows))
+        self.table, self.faded_to = (
+            grown(each, extra_rows) for each in (self.table, self.faded_to)
+        )
 
     def learn(self, evidence: Evidence) -> None:
         self._count(evidence)
@@ -107,15 +124,19 @@ class TabularLearner(Learner):
 
     def cells(self, contexts: ContextTable, live: Integers, round_number: int) -> Floats:
         """Statistic by context by live action."""
-        return self._cells(self.rows(contexts), live, round_number)
+        rows = self.rows(contexts)
+        cells = np.empty((self.table.shape[1], len(rows), len(live)))
+        for statistic, plane in enumerate(cells):
+            plane[:] = self._statistic(statistic, rows, live, round_number)
+        return cells
 
-    def _cells(self, rows: Integers, live: Integers, round_number: int) -> Floats:
-        cells: Floats = self.table[rows].take(live, axis=2).transpose(1, 0, 2)
-        return cells * self.row_weights(rows, round_number)[:, None]
+    def _statistic(self, which: int, rows: Integers, live: Integers, round_number: int) -> Floats:
+        values: Floats = self.table[rows, which].take(live, axis=1)
+        values *= self.row_weights(rows, round_number)[:, None]
+        return values
 
     def pulls(self, contexts: ContextTable, live: Integers, round_number: int) -> Floats:
-        pulls: Floats = self.cells(contexts, live, round_number)[PULLS]
-        return pulls
+        return self._statistic(PULLS, self.rows(contexts), live, round_number)
 
     def action_pulls(self) -> Floats:
         return self._action_pulls
@@ -132,20 +153,22 @@ class TabularLearner(Learner):
 
     def snapshot(self) -> Snapshot:
         used = len(self.row_of) + 1
-        rows, actions = np.nonzero(self.table[:used].any(axis=1))
+        rows, actions = (
+            each.astype(np.int32) for each in np.nonzero(self.table[:used].any(axis=1))
+        )
         return {
             "names": list(self.row_of),
             "scale": self.scale.snapshot(),
             "fading": self.fading.periods,
             "faded_to": self.faded_to[:used],
-            "rows": rows.astype(np.int32),
-            "actions": actions.astype(np.int32),
+            "rows": rows,
+            "actions": actions,
             "cells": self.table[rows, :, actions],
             "action_pulls": self._action_pulls,
         }
 
     def restore(self, snapshot: Snapshot) -> None:
-        self.row_of = {name: row for row, name in enumerate(snapshot["names"], 1)}
+        self._name_rows(snapshot["names"])
         self._grow(max(0, len(self.row_of) + 1 - len(self.table)))
         self.scale = RewardScale.restored(snapshot["scale"])
         self.fading.periods = snapshot["fading"]
@@ -165,6 +188,13 @@ def revive_starved(pulls: Floats, means: Floats, spread: Floats) -> None:
     gaps = means.max(axis=1, keepdims=True) - means
     deviations = NormalDist().inv_cdf(1 - _STARVED_SHARE / means.shape[1])
     np.maximum(spread, starved * gaps / deviations, out=spread)
+
+
+def grown(array: Any, extra_rows: int) -> Any:
+    """With more rows of zeros, or with fewer rows."""
+    if extra_rows <= 0:
+        return array[: len(array) + extra_rows]
+    return np.pad(array, [(0, extra_rows)] + [(0, 0)] * (array.ndim - 1))
 
 
 def most_contexts(action_count: int) -> int:

@@ -1,9 +1,9 @@
-"""Places in the learner that are spoken for by rounds whose rewards have not reached it yet."""
+"""Room in the learner that is spoken for by rounds whose rewards have not reached it yet."""
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
-from bitbandit_decision_maker.learning.learner import Learner
+from bitbandit_decision_maker.learning.learner import Learner, Space
 from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_protocol.errors import Invalid
 
@@ -13,29 +13,37 @@ Waiting = Callable[[], Iterable[ContextTable]]
 
 @dataclass
 class Room:
-    """`reserved` is never too low. It is made exact, by reading the rounds, only near the limit."""
+    """`reserved` is never too low. It is made exact, by reading the rounds, only near a limit."""
 
-    reserved: int = 0
+    reserved: Space = field(default_factory=Space)
     _counted: set[Hashable] = field(default_factory=set)
 
     def reserve(
         self, learner: Learner, contexts: ContextTable, action_count: int, waiting: Waiting
     ) -> None:
         learner.check_room(contexts, action_count)
-        newcomers, free = learner.newcomers(contexts), max(0, learner.free_places(action_count))
+        newcomers = learner.newcomers(contexts)
         if len(contexts) and newcomers <= self._counted:
             return
-        if self.reserved + len(newcomers - self._counted) > free:
-            self._counted = set()
+        free = learner.free_space(action_count)
+        if not (needed := self._with(newcomers)).fits(free):
+            counted: set[Hashable] = set()
             for table in waiting():
-                self._counted |= learner.newcomers(table)
-            self.reserved = len(self._counted)
-        new = newcomers - self._counted
-        if self.reserved + len(new) > free:
+                counted |= learner.newcomers(table)
+            self.reserved, self._counted = Space(), set()
+            self.reserved, self._counted = self._with(counted), counted
+            needed = self._with(newcomers)
+        if not needed.fits(free):
             raise Invalid(
-                f"with {action_count} actions the learner has room for {free} more contexts or "
-                f"categories; rounds that wait for rewards bring {self.reserved}, "
-                f"and this call {len(new)} more"
+                f"with {action_count} actions the learner has room for {max(0, free.places)} more "
+                f"contexts or categories, and {max(0, free.characters)} characters of names; "
+                f"this call and the rounds that wait for rewards bring {needed.places}, "
+                f"and {needed.characters}"
             )
-        self._counted |= new
-        self.reserved += len(new)
+        self.reserved = needed
+        self._counted |= newcomers
+
+    def _with(self, newcomers: set[Hashable]) -> Space:
+        new = newcomers - self._counted
+        characters = sum(len(each) for each in new if isinstance(each, str))
+        return Space(self.reserved.places + len(new), self.reserved.characters + characters)

@@ -31,6 +31,8 @@ from bitbandit_serving.storage.database import Database, Transaction, matching, 
 TOKEN_RANDOM_BITS = 24
 # For deleting or copying all of a bandit's rows.
 WHOLE_BANDIT_SECONDS = 600
+# For all the bandits but the one in use.
+_CACHE_BYTES = 2**30
 
 _HANDLE = sa.select(bandits.c.handle).where(matching(bandits, "name"))
 _KNOWN_HANDLE = sa.select(bandits.c.handle).where(matching(bandits, "handle"))
@@ -157,6 +159,9 @@ class BanditStore:
         self._database, self._tag_bytes, self._registry = database, tag_bytes, installed()
         self._cache: dict[int, Stored] = {}
         self._locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
+        # About what each cached bandit holds, least recently used first.
+        self._sizes: dict[int, int] = {}
+        self._cached_bytes, self._sizes_lock = 0, threading.Lock()
         # The bandits whose controllers this process has told where it stands.
         self.resumed: set[int] = set()
 
@@ -204,6 +209,8 @@ class BanditStore:
                 self.forget(handle)
             raise
         finally:
+            if stored := self._cache.get(handle):
+                self._note_size(stored)
             lock.release()
 
     def forget(self, handle: int) -> None:
@@ -257,6 +264,7 @@ class BanditStore:
             raise Unknown("the bandit was deleted")
         _, name, version, settings_version, progress_json = row
         stored = self._cache.get(handle)
+        self._make_room_for(handle)
         if stored and stored.version == version:
             return Session(transaction, stored)
         if stored and stored.version > version:
@@ -269,6 +277,20 @@ class BanditStore:
         except Exception as error:
             cause = f"the bandit {name!r} cannot be loaded ({type(error).__name__}: {error})"
             raise Broken(f"{cause}; restore it from a backup, or delete it") from error
+
+    def _make_room_for(self, handle: int) -> None:
+        """Let go of the other bandits that were used longest ago, while they hold too much."""
+        with self._sizes_lock:
+            self._cached_bytes -= self._sizes.pop(handle, 0)
+            while self._cached_bytes > _CACHE_BYTES:
+                self._cached_bytes -= self._sizes.pop(oldest := next(iter(self._sizes)))
+                self._cache.pop(oldest, None)
+
+    def _note_size(self, stored: Stored) -> None:
+        handle, size = stored.bandit.handle, stored.bandit.learner.memory_bytes()
+        with self._sizes_lock:
+            self._cached_bytes += size - self._sizes.pop(handle, 0)
+            self._sizes[handle] = size
 
     def _loaded(
         self,
@@ -289,8 +311,10 @@ class BanditStore:
             )
             stored = Stored(bandit, progress["token"], Journal(handle))
         bandit, session = stored.bandit, Session(transaction, stored)
-        stored.journal.replay(transaction, bandit.learner, stored.journal.position)
-        stored.journal = Journal.restored(handle, progress["journal"])
+        journal = Journal.restored(handle, progress["journal"])
+        transaction.allow_for(journal.snapshot_bytes)
+        journal.replay(transaction, bandit.learner, stored.journal.position)
+        stored.journal = journal
         stored.version, stored.settings_version = version, settings_version
         snapshot.restore_progress(bandit, progress)
         for row in transaction.rows(_CHANNELS, handle=handle):

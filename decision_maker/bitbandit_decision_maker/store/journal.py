@@ -5,6 +5,8 @@ the last one, so writing costs a constant per round and a restart never replays 
 """
 
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 
 import sqlalchemy as sa
 
@@ -22,10 +24,11 @@ _SMALLEST_JOURNAL_BYTES = 2**19
 _INSERT = journal.insert()
 _CLEAR = journal.delete().where(matching(journal, "handle"))
 _SINCE = (
-    sa.select(journal.c.is_snapshot, journal.c.blob)
+    sa.select(journal.c.position, journal.c.is_snapshot)
     .where(matching(journal, "handle"), journal.c.position > sa.bindparam("position"))
     .order_by(journal.c.position)
 )
+_BLOB = sa.select(journal.c.blob).where(matching(journal, "handle", "position"))
 
 
 @dataclass
@@ -56,10 +59,15 @@ class Journal:
             self._insert(transaction, blob, is_snapshot=False)
 
     def snapshot(self, transaction: Transaction, learner: Learner) -> None:
-        blob = blobs.pack(learner.snapshot())
-        self.snapshot_bytes, self.evidence_bytes = len(blob), 0
+        """It may take several rows, since a database limits the size of one."""
+        saved = learner.snapshot()
+        transaction.allow_for(self.snapshot_bytes + self.evidence_bytes)
+        self.snapshot_bytes = self.evidence_bytes = 0
         transaction.write(_CLEAR, handle=self.handle)
-        self._insert(transaction, blob, is_snapshot=True)
+        for piece in blobs.pieces(saved):
+            self.snapshot_bytes += len(piece)
+            transaction.allow_for(len(piece))
+            self._insert(transaction, piece, is_snapshot=True)
 
     def _insert(self, transaction: Transaction, blob: bytes, is_snapshot: bool) -> None:
         self.position += 1
@@ -67,10 +75,10 @@ class Journal:
         transaction.write(_INSERT, is_snapshot=int(is_snapshot), **row)
 
     def replay(self, transaction: Transaction, learner: Learner, after_position: int) -> None:
-        for is_snapshot, blob in transaction.rows(
-            _SINCE, handle=self.handle, position=after_position
-        ):
+        entries = transaction.rows(_SINCE, handle=self.handle, position=after_position)
+        for is_snapshot, run in groupby(entries, itemgetter(1)):
+            stored = (transaction.value(_BLOB, handle=self.handle, position=at) for at, _ in run)
             if is_snapshot:
-                learner.restore(blobs.unpack(blob))
-            else:
+                learner.restore(blobs.unpack(next(stored), stored))
+            for blob in stored:
                 learner.learn(evidence_from(blobs.unpack(blob)))

@@ -1,5 +1,7 @@
 """Arrays and JSON values in one stored value. No pickle, so a database can run no code."""
 
+import io
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -7,23 +9,54 @@ from pydantic_core import from_json, to_json
 
 from bitbandit_protocol.arrays import Integers
 
+_PIECE_BYTES = 2**24
 
-def pack(values: dict[str, Any]) -> bytes:
+
+def _sections(values: dict[str, Any]) -> list[memoryview]:
     """A 4-byte length, a JSON head with the plain values and each array's layout, the arrays."""
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
     plain = {name: value for name, value in values.items() if name not in arrays}
     head = to_json([plain, [(name, a.dtype.str, a.shape) for name, a in arrays.items()]])
-    return b"".join([len(head).to_bytes(4), head, *(array.tobytes() for array in arrays.values())])
+    contents = (array.ravel().view(np.uint8).data for array in arrays.values())
+    return [memoryview(len(head).to_bytes(4)), memoryview(head), *contents]
 
 
-def unpack(blob: bytes) -> dict[str, Any]:
-    position = 4 + int.from_bytes(blob[:4])
-    plain, layouts = from_json(blob[4:position])
-    values = dict(plain)
+def pack(values: dict[str, Any]) -> bytes:
+    return b"".join(_sections(values))
+
+
+def pieces(values: dict[str, Any]) -> Iterator[bytes]:
+    """The bytes of `pack` a few at a time, for a value too large to copy or to store in one row."""
+    held: list[memoryview] = []
+    for section in _sections(values):
+        for start in range(0, len(section), _PIECE_BYTES):
+            held.append(section[start : start + _PIECE_BYTES])
+            if sum(map(len, held)) >= _PIECE_BYTES:
+                yield b"".join(held)
+                held = []
+    if held:
+        yield b"".join(held)
+
+
+def unpack(blob: bytes, later_pieces: Iterable[bytes] = ()) -> dict[str, Any]:
+    piece, rest = io.BytesIO(blob), iter(later_pieces)
+
+    def filled(space: memoryview) -> memoryview:
+        nonlocal piece
+        done = piece.readinto(space)
+        while done < len(space):
+            if (following := next(rest, None)) is None:
+                raise ValueError("the stored value ends early")
+            done += (piece := io.BytesIO(following)).readinto(space[done:])
+        return space
+
+    head = bytearray(int.from_bytes(filled(memoryview(bytearray(4)))))
+    filled(memoryview(head))
+    values, layouts = from_json(head)
     for name, dtype, shape in layouts:
-        values[name] = np.ndarray(shape, dtype, blob, position).copy()
-        position += values[name].nbytes
-    return values
+        values[name] = np.empty(shape, dtype)
+        filled(values[name].ravel().view(np.uint8).data)
+    return dict(values)
 
 
 def narrowed(indices: Integers, choices: int) -> Integers:

@@ -18,6 +18,7 @@ Row = tuple[Any, ...]
 # How long one call may take, or wait for SQLite's one writer.
 _CALL_SECONDS = 5
 _CONNECT_SECONDS = 3
+_SLOWEST_BYTES_PER_SECOND = 10e6
 # After PostgreSQL fails to answer, calls fail at once for this long, so that queues drain.
 _REST_SECONDS = 1.0
 _TOUCH = STAMP.update().values(syncs=STAMP.c.syncs + 1)
@@ -61,6 +62,10 @@ class Transaction:
         self.writing = False
         # A caller who deletes or copies a whole bandit raises this.
         self.call_seconds: float = _CALL_SECONDS
+
+    def allow_for(self, size_bytes: int) -> None:
+        """Give this transaction's calls more time, since they move so many bytes."""
+        self.call_seconds += size_bytes / _SLOWEST_BYTES_PER_SECOND
 
     def timed(self) -> AbstractContextManager[None]:
         limits = self._database.time_limits
