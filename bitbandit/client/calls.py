@@ -7,6 +7,7 @@ import io
 import uuid
 from base64 import b64decode
 from collections.abc import Generator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -29,6 +30,7 @@ Call = Generator[httpx.Request | float, Any, Result]
 Json = dict[str, Any]
 
 _PASSING_STATUSES = (502, 503, 504)
+_FINAL_REFUSALS = (Conflict, Invalid, Pruned, Unknown)
 
 
 def _plain(value: object) -> object:
@@ -143,7 +145,15 @@ class BanditCalls:
         if self.controller is None:
             raise Invalid("decide fetches actions from the controller, so it needs controller_url")
         reply = yield from self.play(contexts, key)
-        return (yield from self.fetch(reply))
+        try:
+            return (yield from self.fetch(reply))
+        except (Conflict, Pruned):
+            if reply["delivered"] is not None:
+                raise
+            # An end was restored. The controller's report of that lets the two settle it.
+            with suppress(*_FINAL_REFUSALS):
+                yield from self._carry_reports(self.controller)
+        return (yield from self.fetch((yield from self.play(contexts, key))))
 
     def fetch(self, reply: Json) -> Call[Decision]:
         """The controller's half. With external delivery this client carries the frame."""
@@ -196,7 +206,7 @@ class BanditCalls:
                     yield from self.decision_maker.send(
                         "POST", "/v1/reports", b64decode(report["report"])
                     )
-                except (Conflict, Unknown, Pruned) as refusal:
+                except _FINAL_REFUSALS as refusal:
                     conflict = refusal
             yield from controller.send("DELETE", path, through=reports[-1]["id"])
             if conflict:

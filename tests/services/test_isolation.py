@@ -13,10 +13,12 @@ from bitbandit import LocalBandit
 from bitbandit_decision_maker.learning import tabular
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.round_request import RoundRequest
+from bitbandit_decision_maker.store import bandit_store
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.link.tags import LinkKey
 from bitbandit_protocol.rest.settings import Settings
+from bitbandit_serving.storage import blobs
 from tests.rig import assert_problem, eventually, kill, restart
 
 
@@ -133,3 +135,32 @@ def test_changes_of_settings_leave_nothing_behind(own_rig):
     assert row_count(own_rig.controller_process, "setups") <= 7
     for table in ("setups", "settings"):
         assert row_count(own_rig.decision_maker_process, table) <= 7
+
+
+def test_a_snapshot_that_takes_several_rows_is_read_back_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(blobs, "_PIECE_BYTES", 100)
+    monkeypatch.setattr(bandit_store, "_CACHE_BYTES", 0)
+    contexts, means = Contexts.checked(list(range(50))), {}
+    with closing((end := DecisionMaker(tmp_path, [], LinkKey(b""))).database):
+        for name in ("first", "second"):
+            end.create(name, Settings(actions=list("abc"), bits_per_agent=2), 0)
+            end.decide(name, RoundRequest(contexts), None, 0)
+            end.reward(name, 1, np.linspace(0, 1, 50), None, 0)
+            end.configure(name, {"bits_per_agent": 1})
+            with end.store.open(name) as session:
+                means[name] = session.bandit, session.bandit.policy(contexts.table)
+        with end.store.open("first") as session:
+            # The second bandit pushed the first out of memory.
+            assert session.bandit is not means["first"][0]
+            assert np.array_equal(session.bandit.policy(contexts.table), means["first"][1])
+
+
+def test_a_round_of_names_and_objects_too_large_for_one_slice():
+    bandit = LocalBandit(actions=["a", "b"], bits_per_agent=1, seed=1)
+    contexts = [f"n{n}" for n in range(20_000)] + [{"x": n / 20_000} for n in range(20_000)]
+    for _ in range(3):
+        decision = bandit.decide(contexts)
+        bandit.reward(
+            decision.round, rewards := decision.action_indices == (np.arange(40_000) >= 30_000)
+        )
+    assert rewards[20_000:].mean() > 0.9

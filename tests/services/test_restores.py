@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from bitbandit import Client
 from bitbandit_controller.store.endpoint import Controller
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_protocol.link.tags import LinkKey
@@ -59,6 +60,8 @@ def test_a_decision_maker_put_back_two_rounds_plays_on_with_new_numbers(rig, tmp
     barring = {"barred": {"child": ["a", "b"]}, "fallback_action": "d", "bits_per_agent": 2}
     barred, same, changed = rig.create(**barring), rig.create(), rig.create()
     far = rig.create(delivery="external")
+    client = Client(rig.decision_maker_process.url, rig.controller_process.url)
+    carried = client.create("carried", actions=list("abcd"), bits_per_agent=1, delivery="external")
     assert carry(rig, rig.show(far)["setup_frame"]).status_code == 204
 
     def play_far(contexts):
@@ -76,6 +79,7 @@ def test_a_decision_maker_put_back_two_rounds_plays_on_with_new_numbers(rig, tmp
         for path in (barred, same, changed):
             play(rig, path)
         play_far(CONTEXTS)
+        carried.decide(CONTEXTS)
     put_back(rig.decision_maker_process, older)
 
     key = {"headers": {"Idempotency-Key": "next"}}
@@ -89,6 +93,13 @@ def test_a_decision_maker_put_back_two_rounds_plays_on_with_new_numbers(rig, tmp
         assert [rig.controller.get(f"{path}/rounds/{n}").status_code for n in (2, 3)] == [404, 404]
     assert rig.show(f"{same}/rounds/2")["delivered"] is False
     assert rig.show(same)["rewards_counted"] == 80
+
+    with client:
+        decision = carried.decide(["other"] * 7)
+    assert (decision.round, decision.actions) == (
+        3,
+        rig.show("/v1/bandits/carried/rounds/3")["actions"],
+    )
 
     assert_problem(play_far(["other"] * 7)[1], 409, "round 2 is already known")
     carry_reports(rig, far)

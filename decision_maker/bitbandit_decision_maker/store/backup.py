@@ -18,7 +18,7 @@ from bitbandit_protocol.errors import Conflict, Invalid, Refusal, Unavailable, U
 from bitbandit_serving.storage.database import Database, Transaction, sqlite_address
 from bitbandit_serving.storage.outbox import Lane
 
-_ROWS_AT_ONCE = 64
+_ROWS_AT_ONCE = 16
 _INSERTS = {table: table.insert() for table in tables.BANDIT_TABLES}
 _RAISE_HANDLES = (
     tables.issued.update()
@@ -38,7 +38,12 @@ def write_backup(database: Database, folder: Path) -> Path:
 
 def _copy_tables(database: Database, folder: Path) -> None:
     copy = Database(SCHEMA, folder)
-    with closing(copy), database.engine.connect() as source, copy.engine.connect() as target:
+    with (
+        closing(copy),
+        database.engine.connect() as source,
+        copy.engine.connect() as target,
+        database.timed(source.connection.driver_connection, WHOLE_BANDIT_SECONDS),
+    ):
         snapshot = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ" if database.shared else "BEGIN"
         source.exec_driver_sql(snapshot)
         target.exec_driver_sql("PRAGMA journal_mode = DELETE")

@@ -68,8 +68,7 @@ class Transaction:
         self.call_seconds += size_bytes / _SLOWEST_BYTES_PER_SECOND
 
     def timed(self) -> AbstractContextManager[None]:
-        limits = self._database.time_limits
-        return limits.on(self._connection, self.call_seconds) if limits else nullcontext()
+        return self._database.timed(self._connection, self.call_seconds)
 
     def _execute(self, statement: sa.ClauseElement, parameters: dict[str, Any]) -> Any:
         text, defaults = self._database.compiled(statement)
@@ -172,6 +171,10 @@ class Database:
         if not self.shared:
             with closing(self.engine.raw_connection()) as raw:
                 raw.cursor().execute("PRAGMA journal_mode = WAL")
+
+    def timed(self, connection: Any, seconds: float) -> AbstractContextManager[None]:
+        """Fail the connection's calls after so long. SQLite's wait only for its lock, by itself."""
+        return self.time_limits.on(connection, seconds) if self.time_limits else nullcontext()
 
     def compiled(self, statement: sa.ClauseElement) -> tuple[str, dict[str, Any]]:
         if (entry := self._compiled.get(statement)) is None:
