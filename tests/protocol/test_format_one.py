@@ -126,7 +126,6 @@ def test_a_round_gives_its_actions_and_is_refused_if_cut_short(
     assert served.actions.tolist() == [int(action) for action in actions.split()]
 
 
-@pytest.mark.xfail(strict=True, reason="read_raw takes an empty payload in either format")
 def test_a_raw_frame_that_lost_its_whole_payload_is_refused():
     with pytest.raises(Invalid):
         played_until("b", 1).receive(bytes.fromhex("540000400102"))

@@ -28,7 +28,7 @@ from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.payloads import cluster
 from bitbandit_protocol.payloads.codebook import Centroid, Codebook
 from bitbandit_protocol.payloads.decoding import decode, first_state
-from bitbandit_protocol.payloads.indices import Mode, Table, write_indices
+from bitbandit_protocol.payloads.indices import Mode, Table, bounds_of, write_indices
 from bitbandit_protocol.payloads.marginal import Marginal
 from bitbandit_protocol.payloads.raw import write_raw
 from bitbandit_protocol.payloads.shared_round import SharedRound, State
@@ -202,14 +202,27 @@ def _options():
 
 
 def _capped():
-    script = Script(handle=5, token=9, name="p", max_frame_bytes=12, first_round=3, fork=(0, 0))
+    script = Script(handle=6, token=10, name="p", max_frame_bytes=12, first_round=3, fork=(0, 0))
     script.round("after a fork", Kind.RAW, 3, 3, _raw("012"))
     script.report("parts, and their commit", 3, [0.5, 0.25, 0.75])
     return script
 
 
+def _one_byte():
+    actions = tuple("0123456789abcdefghij")
+    script = Script(handle=5, token=9, name="w", actions=actions, bits_per_agent=0.25)
+
+    def write(shared):
+        widest = np.diff(bounds_of(shared, Table.ACTIONS_ALIKE)).argmax()
+        return write_indices(shared, Mode(Table.ACTIONS_ALIKE), np.full(shared.agents, widest))[0]
+
+    for number in (1, 2):
+        script.round("one byte, and a window of 14 actions", Kind.INDICES, number, 32, write)
+    return script
+
+
 def _range_code(symbols, allowance_bytes, reserve):
-    bounds, first = np.array([0, 50000, 60000, 65000, 65536]), Interval(28672, 36864)
+    bounds, first = np.array([0, 50000, 60000, 65000, 65536]), Interval(45056, 49152)
     payload, _ = write_symbols(_digits(symbols), bounds, first, allowance_bytes, reserve)
     full = len(payload) == allowance_bytes
     return {
@@ -224,7 +237,7 @@ def _range_code(symbols, allowance_bytes, reserve):
 
 
 def text():
-    scripts = (_shares(), _trellis(), _codebooks(), _options(), _capped())
+    scripts = (_shares(), _trellis(), _codebooks(), _options(), _one_byte(), _capped())
     vectors = {
         "format": VERSION,
         "link_key": LINK_KEY,

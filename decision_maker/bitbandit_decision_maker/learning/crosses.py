@@ -60,8 +60,9 @@ class Crosses:
         self._variances = (proven / (pairs + 1e-9)).clip(0, 0.5).astype(np.float32)
 
     def add_effects(self, keys: Integers, live: Integers, means: Floats, variances: Floats) -> None:
-        if self._variances.any():
-            _add_effects(self._owners, self._cells, self._variances, keys, live, means, variances)
+        # The kernel is called even with nothing to add, so that the warm-up compiles it.
+        keys = keys if self._variances.any() else keys[:0]
+        _add_effects(self._owners, self._cells, self._variances, keys, live, means, variances)
 
     def snapshot(self) -> Snapshot:
         used = self._owners[:, 1] > 0

@@ -16,6 +16,8 @@ _PANEL_CELLS = 2048
 _PANEL_CONTEXTS = 48
 # Unbounded rewards are often skewed, so their draws are wider.
 _UNBOUNDED_NARROWING = 0.65
+# A mean that is closer to 1 than this may hope for only part of the way there, down to half.
+_NEAR_CERTAIN = 0.1
 
 
 class PooledTable(TabularLearner):
@@ -128,7 +130,9 @@ class PooledTable(TabularLearner):
         hope = OPTIMISM * deviations
         if not self.unbounded:
             # Near 1 the posterior leans the other way, and there is little left to hope for.
-            np.minimum(hope, np.abs(1 - means) / 2, out=hope)
+            # Further down, an action that started unluckily needs all its hope to be tried again.
+            room = np.abs(1 - means)
+            np.minimum(hope, room * (room / _NEAR_CERTAIN).clip(0.5, 1), out=hope)
         return Belief(means + hope, spread, means - deviations)
 
     def snapshot(self) -> Snapshot:

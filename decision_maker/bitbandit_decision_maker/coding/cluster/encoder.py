@@ -39,6 +39,10 @@ _SAMPLED_AGENTS = 256
 _SAMPLED_SCORES = 2**17
 # The range coder's rounding adds less than this to an index, on average.
 _ROUNDING_BITS = 0.001
+# How far choices lean to the rest action in a cut, from 0 to 1. More would explore too little.
+_LEAN = 0.2
+# They lean only if it earns this much of the gain over even play. If not, the cut is the best code.
+_STANDS_OUT = 1 / 3
 
 
 class ClusterScheme(Scheme):
@@ -101,7 +105,7 @@ def index_payload(shared: SharedRound, scores: Scores) -> tuple[bytes, bool]:
         lengths = _lengths(shared, table)
         samples = prefers_sampling or lengths[best] == OUT_OF_REACH
         rate = _room_bits(shared, Mode(table, samples)) / shared.agents
-        rest_score = sampling_score if samples else means[best]
+        rest_score = float(sampling_score if samples else means[best])
         plan = Plan(*best_plan(sample, sample_caps, lengths, rate, rest_score, gain))
         options.append(_Option(plan, table, lengths, None if samples else best))
         if not plan.low_price and lengths.max() < OUT_OF_REACH:
@@ -112,9 +116,24 @@ def index_payload(shared: SharedRound, scores: Scores) -> tuple[bytes, bool]:
     mode = Mode(table, chosen_rest is None if is_cut else fallback is not None)
     clusters = assign(choices, groups, lengths, _room_bits(shared, mode), low, high)
     if is_cut and chosen_rest is not None:
+        indexed = _room_bits(shared, mode) / lengths.take(clusters).sum()
+        if indexed < 1 and means[best] - means[-1] > _STANDS_OUT * gain:
+            leaning = _leaning(lengths, chosen_rest, indexed**_LEAN)
+            clusters = assign(choices, groups, leaning, _room_bits(shared, mode), low, high)
         clusters[0] = chosen_rest
     payload, written = write_indices(shared, mode, clusters)
     return payload, not low and written == shared.agents
+
+
+def _leaning(lengths: Floats, rest: int, indexed: float) -> Floats:
+    """The lengths if the shares counted all agents, and not only the `indexed` share of them.
+
+    Choosing by these makes the rest action cheaper round by round, so that more agents get an
+    index. By the true lengths, a cut could go on for ever beside a code that earns more.
+    """
+    leaning = np.where(lengths == OUT_OF_REACH, lengths, lengths - np.float32(np.log2(indexed)))
+    leaning[rest] = -np.log2(indexed * 2.0 ** -lengths[rest] + 1 - indexed)
+    return leaning
 
 
 def _room_bits(shared: SharedRound, mode: Mode) -> float:
