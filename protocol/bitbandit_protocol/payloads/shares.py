@@ -15,6 +15,7 @@ from bitbandit_protocol.codes.randomness import SCALE, draws
 from bitbandit_protocol.payloads.marginal import WEIGHT_SCALE, Marginal
 
 _MOST_STOOD_FOR = 8
+_FULL_WEIGHT_ACTIONS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,9 +25,13 @@ class Shares:
 
     @classmethod
     def first(cls, action_count: int) -> Self:
-        """The even cluster starts with an eighth, and the actions share the rest."""
-        weights = np.full(action_count + 1, WEIGHT_SCALE // 8 * 7 // action_count, np.int64)
-        weights[-1] = WEIGHT_SCALE // 8
+        """The even cluster starts with an eighth, and the actions share the rest.
+
+        A few shares need fewer agents to measure, so their first guess has less weight.
+        """
+        eighth = WEIGHT_SCALE // 8 // _FULL_WEIGHT_ACTIONS * min(action_count, _FULL_WEIGHT_ACTIONS)
+        weights = np.full(action_count + 1, eighth * 7 // action_count, np.int64)
+        weights[-1] = eighth
         return cls(Marginal(weights))
 
     @property
