@@ -8,8 +8,10 @@ ENV PATH=/opt/venv/bin:$PATH \
     NUMBA_CACHE_DIR=/var/cache/bitbandit \
     BITBANDIT_DATA_DIR=/data
 
+# Any user may write to /data, since a platform may choose the user itself.
 RUN useradd --uid 10001 --user-group --create-home bitbandit \
-    && install -d -o bitbandit -g bitbandit /data "$NUMBA_CACHE_DIR" \
+    && install -d -o bitbandit -g bitbandit -m 1777 /data \
+    && install -d -o bitbandit -g bitbandit "$NUMBA_CACHE_DIR" \
     && python3 -m venv /opt/venv
 
 # The dependencies have a layer of their own, which a change to the source leaves cached.
@@ -24,11 +26,13 @@ print(*project['dependencies'], *project['optional-dependencies']['postgres'], s
 COPY . .
 RUN pip install ".[postgres]" -c constraints.txt
 
-# Compile outside /src, so that the cache belongs to the installed package. It stays writable
-# because Numba compiles again on a processor other than the one that built the image.
+# Compile outside /src, so that the cache belongs to the installed package. Any user may write
+# to it, because Numba reads only a cache that it can write to, and compiles again on a processor
+# other than the one that built the image.
 USER 10001:10001
 WORKDIR /data
-RUN python -c "from bitbandit_decision_maker.warm_up import warm_up; warm_up()"
+RUN python -c "from bitbandit_decision_maker.warm_up import warm_up; warm_up()" \
+    && chmod -R a+rwX "$NUMBA_CACHE_DIR"
 
 VOLUME /data
 EXPOSE 8000 8001

@@ -3,8 +3,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+FLOORS := .venv/floors
+FLOOR_TESTS := tests/services/test_rest.py tests/services/test_migrations.py \
+	tests/bitbandit/test_client.py tests/bitbandit/test_logs.py::test_files_as_people_save_them \
+	tests/services/test_platforms.py::test_promtool_finds_nothing_wrong_with_the_metrics \
+	'tests/services/test_platforms.py::test_the_client_and_the_link_work_through_the_documented_nginx[websocket]'
 
-.PHONY: demo test lint install kernels
+.PHONY: demo test test-floors lint install kernels
 
 demo: $(INSTALLED)
 	$(BIN)/bitbandit demo $(ARGS)
@@ -12,7 +17,17 @@ demo: $(INSTALLED)
 # The workers already fill the cores, so more threads would only compete with them.
 test: export OPENBLAS_NUM_THREADS = 1
 test: kernels
-	$(BIN)/pytest -n 2 $(ARGS)
+	no_proxy='*' $(BIN)/pytest -n 2 $(ARGS)
+
+# The lowest versions that pyproject.toml allows, on a quick part of the tests.
+test-floors: export OPENBLAS_NUM_THREADS = 1
+test-floors: export NUMBA_CACHE_DIR = $(CURDIR)/$(FLOORS)/kernels
+test-floors: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet uv -c constraints.txt
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
+	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct -e ".[plot,postgres]"
+	$(BIN)/uv pip install --quiet --python $(FLOORS) pytest hypothesis playwright -c constraints.txt
+	no_proxy='*' $(FLOORS)/bin/pytest -p no:cacheprovider $(FLOOR_TESTS) $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -4,15 +4,25 @@
 # docker compose up --wait replica-1 replica-2
 #   starts two decision makers on PostgreSQL (ports 8010 and 8012), and their controller (8011)
 #
-# The services have no keys, so their ports are published on loopback only. Before you publish
-# them further, set BITBANDIT_API_KEY and BITBANDIT_LINK_KEY and remove --allow-keyless.
+# By default the services have no keys, so their ports are published on loopback only. Before you
+# publish them further, set BITBANDIT_API_KEY and BITBANDIT_LINK_KEY and remove --allow-keyless.
+# BITBANDIT_AGENT_KEY gives the controller an API key of its own.
 name: bitbandit
+
+x-decision-maker-keys: &decision-maker-keys
+  BITBANDIT_API_KEY: ${BITBANDIT_API_KEY:-}
+  BITBANDIT_LINK_KEY: ${BITBANDIT_LINK_KEY:-}
+
+x-controller-keys: &controller-keys
+  BITBANDIT_API_KEY: &agent-key ${BITBANDIT_AGENT_KEY:-${BITBANDIT_API_KEY:-}}
+  BITBANDIT_LINK_KEY: ${BITBANDIT_LINK_KEY:-}
 
 x-container: &container
   build: .
   # Passes on signals, also while the kernels are still loading.
   init: true
 
+# The checks bypass any proxy that Docker gives to containers.
 x-health: &health
   interval: 5s
   timeout: 5s
@@ -34,6 +44,7 @@ x-replica: &replica
     - --allow-keyless
     - --allowed-hosts=replica-1,replica-2
   environment:
+    <<: *decision-maker-keys
     PGPASSWORD: &password ${POSTGRES_PASSWORD:-bitbandit}
   depends_on:
     postgres:
@@ -46,7 +57,7 @@ x-replica: &replica
       - CMD
       - python
       - -c
-      - import urllib.request; urllib.request.urlopen("http://127.0.0.1:8000/healthz")
+      - import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:8000/healthz")
   restart: unless-stopped
 
 services:
@@ -60,6 +71,7 @@ services:
       - --controller-url=http://controller:8001
       - --allow-keyless
       - --allowed-hosts=decision-maker
+    environment: *decision-maker-keys
     ports:
       - "127.0.0.1:8000:8000"
     volumes:
@@ -70,7 +82,7 @@ services:
         - CMD
         - python
         - -c
-        - import urllib.request; urllib.request.urlopen("http://127.0.0.1:8000/healthz")
+        - import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:8000/healthz")
     restart: unless-stopped
 
   controller:
@@ -83,6 +95,7 @@ services:
       - --decision-maker-url=http://decision-maker:8000
       - --allow-keyless
       - --allowed-hosts=controller
+    environment: *controller-keys
     ports:
       - "127.0.0.1:8001:8001"
     volumes:
@@ -93,7 +106,7 @@ services:
         - CMD
         - python
         - -c
-        - import urllib.request; urllib.request.urlopen("http://127.0.0.1:8001/healthz")
+        - import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:8001/healthz")
     restart: unless-stopped
 
   demo:
@@ -103,6 +116,11 @@ services:
       - demo
       - --decision-maker-url=http://decision-maker:8000
       - --controller-url=http://controller:8001
+    environment:
+      BITBANDIT_API_KEY: ${BITBANDIT_API_KEY:-}
+      BITBANDIT_AGENT_KEY: *agent-key
+      # Docker may give containers a proxy, which could not reach the services.
+      no_proxy: "*"
     depends_on:
       decision-maker:
         condition: service_healthy
@@ -131,6 +149,7 @@ services:
       - --decision-maker-url=http://replica-1:8000
       - --allow-keyless
       - --allowed-hosts=replica-controller
+    environment: *controller-keys
     ports:
       - "127.0.0.1:8011:8001"
     volumes:
@@ -141,7 +160,7 @@ services:
         - CMD
         - python
         - -c
-        - import urllib.request; urllib.request.urlopen("http://127.0.0.1:8001/healthz")
+        - import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:8001/healthz")
     restart: unless-stopped
 
   postgres:

@@ -1,6 +1,8 @@
 """Starting the services as child processes on this machine, and stopping them."""
 
+import errno
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -13,12 +15,23 @@ from bitbandit_protocol.errors import Unavailable
 
 # The first start compiles the kernels, which can take a minute on a small machine.
 _START_SECONDS = 300
+_PORTS = range(12_000, 32_000)
 
 
 def free_ports(count: int) -> list[int]:
+    """Below the ports that systems give to outgoing connections, which could take one first."""
+    ports: list[int] = []
     with ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
+        while len(ports) < count:
+            try:
+                held.enter_context(
+                    socket.create_server(("127.0.0.1", port := secrets.choice(_PORTS)))
+                )
+                ports.append(port)
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+    return ports
 
 
 def local_url(port: int) -> str:

@@ -17,7 +17,7 @@ import numpy as np
 RADIOS, CHANNELS, PACKET_BYTES, LOSS = 200, 16, 51, 0.2
 
 urls = sys.argv[1:] or ["http://127.0.0.1:8000", "http://127.0.0.1:8001"]
-decision_maker, controller = (httpx.Client(base_url=url) for url in urls)
+decision_maker, controller = (httpx.Client(base_url=url, trust_env=False) for url in urls)
 random = np.random.default_rng(1)
 # Each radio is at one of 20 sites, and each site has its own interference on each channel.
 sites = random.integers(20, size=RADIOS)

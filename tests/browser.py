@@ -11,10 +11,12 @@ CHROMIUM = (
 
 
 @contextmanager
-def open_page(url, width=1280, height=900):
+def open_page(url, width=1280, height=900, loopback_name=None):
     """The page, with its script errors in `page.faults` and its requests in `page.asked`."""
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        names = f"MAP {loopback_name} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        rules = [f"--host-resolver-rules={names}"] if loopback_name else []
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=rules)
         page = browser.new_page(viewport={"width": width, "height": height})
         page.faults, page.asked = [], []
         page.on("pageerror", lambda error: page.faults.append(str(error)))

@@ -33,6 +33,10 @@ class Host:
         self.folder = folder
         self.ports = dict(zip(PORTS, free_ports(len(PORTS)), strict=True))
         self.variables = {k: v for k, v in os.environ.items() if not k.startswith("BITBANDIT_")}
+        # Compose passes a key that is not set as an empty one.
+        self.variables |= {f"BITBANDIT_{kind}_KEY": "" for kind in ("API", "AGENT", "LINK")}
+        # Docker may give containers a proxy. Nothing listens at this one.
+        self.variables |= {"http_proxy": local_url(*free_ports(1)), "no_proxy": ""}
 
     def url(self, name):
         return local_url(self.ports[name])
@@ -111,6 +115,19 @@ def test_a_server_listens_where_it_is_published_and_keeps_its_own_volume(name):
     assert service["volumes"] == [f"{name}-data:/data"]
     assert f"{name}-data" in COMPOSE["volumes"]
     assert service["restart"] == "unless-stopped"
+
+
+def test_the_keys_reach_every_container_that_needs_them():
+    api, link = "${BITBANDIT_API_KEY:-}", "${BITBANDIT_LINK_KEY:-}"
+    agent = f"${{BITBANDIT_AGENT_KEY:-{api}}}"
+    wanted = {
+        "decision-maker": {"BITBANDIT_API_KEY": api, "BITBANDIT_LINK_KEY": link},
+        "controller": {"BITBANDIT_API_KEY": agent, "BITBANDIT_LINK_KEY": link},
+        "demo": {"BITBANDIT_API_KEY": api, "BITBANDIT_AGENT_KEY": agent},
+    }
+    for name in SERVICES.keys() - {"postgres"}:
+        service = SERVICES[name]
+        assert service["environment"].items() >= wanted[service["command"][0]].items(), name
 
 
 def test_the_demo_runs_only_when_asked_and_after_both_servers_are_healthy():

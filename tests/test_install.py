@@ -3,9 +3,12 @@
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 CHECKOUT = Path(__file__).parent.parent
 # Files that a user's own project may well have.
@@ -79,3 +82,24 @@ def test_an_installed_copy_is_whole_and_runs_beside_a_users_modules(source, rig,
     urls = rig.decision_maker_process.url, rig.controller_process.url
     variables = os.environ | {"PYTHONPATH": str(installed)}
     python("main.py", installed, "installed", *urls, cwd=project, env=variables)
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "version"),
+    [("linux", "x86_64", "3.11"), ("linux", "aarch64", "3.15"), ("darwin", "x86_64", "3.13")],
+)
+def test_each_platform_has_one_allowed_pin_of_each_requirement(system, machine, version):
+    platform = {"sys_platform": system, "platform_machine": machine, "python_version": version}
+
+    def applying(lines):
+        parsed = [Requirement(line) for line in lines if not line.startswith(("#", "bitbandit"))]
+        return [each for each in parsed if not each.marker or each.marker.evaluate(platform)]
+
+    pins = applying((CHECKOUT / "constraints.txt").read_text().splitlines())
+    versions = {canonicalize_name(pin.name): next(iter(pin.specifier)).version for pin in pins}
+    assert len(versions) == len(pins)
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+    extras = [project["optional-dependencies"][name] for name in ("plot", "postgres", "dev")]
+    for lines in (project["dependencies"], *extras):
+        for wanted in applying(lines):
+            assert versions[canonicalize_name(wanted.name)] in wanted.specifier, wanted

@@ -121,7 +121,7 @@ def server(default_port: int, whose_key: str, *more: Decorator) -> Decorator:
             type=values.hosts,
             default="",
             show_default=False,
-            help="host names by which a keyless service is called, with commas",
+            help="NAME or NAME:PORT by which the service or its proxy is called, with commas",
         ),
         option("--tls-cert", type=PATH, help="certificate chain to serve HTTPS with"),
         option("--tls-key", type=PATH, help="its private key file"),

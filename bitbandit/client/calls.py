@@ -23,6 +23,7 @@ from bitbandit_protocol.errors import Conflict, Invalid, MissingState, Pruned, U
 from bitbandit_protocol.rest.media import ARRAY_TYPE, BYTES_TYPE, JSON_TYPE, array_bytes
 from bitbandit_protocol.rest.problems import refusal_in
 from bitbandit_protocol.rewards import RewardList
+from bitbandit_serving.options import header_bytes
 
 Result = TypeVar("Result")
 # Yields a request and is sent its response or failure, or yields seconds to wait.
@@ -50,8 +51,9 @@ class Service:
     def address(self, path: str) -> str:
         return self.url.rstrip("/") + path
 
-    def headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.key}"} if self.key else {}
+    def headers(self, others: dict[str, str] | None = None) -> dict[bytes, bytes]:
+        texts = ({"Authorization": f"Bearer {self.key}"} if self.key else {}) | (others or {})
+        return {name.encode(): header_bytes(text, name) for name, text in texts.items()}
 
     def send(
         self,
@@ -63,7 +65,7 @@ class Service:
         **query: Any,
     ) -> Call[httpx.Response]:
         """A call that is not `repeatable` is tried again only if it surely did not arrive."""
-        headers, content = self.headers() | (headers or {}), None
+        headers, content = dict(headers or {}), None
         if isinstance(body, bytes):
             headers["Content-Type"], content = BYTES_TYPE, body
         elif isinstance(body, np.ndarray):
@@ -75,7 +77,9 @@ class Service:
                 raise Invalid(str(error)) from None
         query = {name: value for name, value in query.items() if value is not None}
         url = self.address(path)
-        request = httpx.Request(method, url, params=query or None, headers=headers, content=content)
+        request = httpx.Request(
+            method, url, params=query or None, headers=self.headers(headers), content=content
+        )
         pauses = backoff.pauses(self.patience_seconds)
         while True:
             answer = yield request

@@ -10,6 +10,7 @@ from typing import Any, Self
 import httpx
 
 from bitbandit.client.calls import BanditCalls, Call, Json, Result, Service
+from bitbandit.client.connections import connections
 from bitbandit.decision import Decision
 from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.rewards import RewardList
@@ -39,6 +40,7 @@ class _Services:
         self._controller_name = controller
         self._timeout = httpx.Timeout(timeout_seconds).as_dict()
         self._verify = verify
+        self._urls = [url for url in (decision_maker_url, controller_url) if url]
 
     def calls(self, name: str) -> BanditCalls:
         return BanditCalls(
@@ -49,7 +51,7 @@ class _Services:
 class Client(_Services):
     @cached_property
     def http(self) -> httpx.Client:
-        return httpx.Client(verify=self._verify)
+        return connections(httpx.Client, httpx.HTTPTransport, self._urls, self._verify)
 
     def run(self, call: Call[Result]) -> Result:
         answer: httpx.Response | httpx.TransportError | None = None
@@ -128,7 +130,7 @@ class AsyncClient(_Services):
 
     @cached_property
     def http(self) -> httpx.AsyncClient:
-        return httpx.AsyncClient(verify=self._verify)
+        return connections(httpx.AsyncClient, httpx.AsyncHTTPTransport, self._urls, self._verify)
 
     async def run(self, call: Call[Result]) -> Result:
         answer: httpx.Response | httpx.TransportError | None = None

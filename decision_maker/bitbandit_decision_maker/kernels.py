@@ -1,6 +1,7 @@
 """The one way that this package compiles a loop."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -10,8 +11,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def kernel(function: Function) -> Function:
     """Compile with Numba, cache on disk, and release the GIL so that other requests go on."""
-    compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")(function)
-    return cast(Function, compiled)
+    jit = partial(numba.njit, nogil=True, fastmath=True, error_model="numpy")
+    try:
+        return cast(Function, jit(cache=True)(function))
+    except RuntimeError:
+        # Numba found no folder that it can write to, so each process compiles for itself.
+        return cast(Function, jit(cache=False)(function))
 
 
 def inlined(function: Function) -> Function:

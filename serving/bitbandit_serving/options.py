@@ -1,5 +1,6 @@
 """A server's options. The command line and BITBANDIT_* variables both fill these in."""
 
+import re
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 from pathlib import Path
@@ -8,6 +9,15 @@ from urllib.parse import urlsplit
 from bitbandit_protocol.errors import Invalid
 
 SHORTEST_KEY_CHARACTERS = 16
+# HTTP trims spaces from a header's ends and forbids control characters. UTF-8 has no surrogates.
+_UNFIT_FOR_A_HEADER = re.compile(r"^ | $|[\x00-\x1f\x7f\ud800-\udfff]")
+
+
+def header_bytes(text: str, subject: str) -> bytes:
+    """A key as it travels in a header: in UTF-8, which is what curl sends from a terminal."""
+    if _UNFIT_FOR_A_HEADER.search(text):
+        raise Invalid(f"{subject} must be valid text, with no control character or outer space")
+    return text.encode()
 
 
 def is_loopback(host: str) -> bool:
@@ -46,6 +56,7 @@ class Options:
         for option, key in (("--api-key", self.api_key), ("--link-key", self.link_key)):
             if key and len(key) < SHORTEST_KEY_CHARACTERS:
                 raise Invalid(f"{option} must have at least {SHORTEST_KEY_CHARACTERS} characters")
+        header_bytes(self.api_key or "", "--api-key")
         if self.link not in ("http", "websocket", "either"):
             raise Invalid("--link must be http or websocket")
         if bool(self.tls_cert) != bool(self.tls_key):

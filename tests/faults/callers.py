@@ -3,6 +3,8 @@
 from contextlib import suppress
 from functools import partial
 
+from bitbandit_serving.link.waiters import Waiter
+
 from bitbandit_controller.store.endpoint import Controller
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.round_request import RoundRequest
@@ -22,7 +24,6 @@ from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.rest.problems import STATUSES
 from bitbandit_protocol.rest.settings import Settings
 from bitbandit_serving.link.delivery import LinkDown
-from bitbandit_serving.link.waiters import Waiter
 from bitbandit_serving.storage.outbox import Lane
 from tests.faults import promises
 from tests.faults.link import Link, SteppedCourier

@@ -2,9 +2,10 @@
 
 import math
 
+from bitbandit_serving.link.waiters import Waiters
+
 from bitbandit_protocol.errors import Refusal, Unavailable
 from bitbandit_serving.link.delivery import LinkDown, attempt
-from bitbandit_serving.link.waiters import Waiters
 
 
 class Link:

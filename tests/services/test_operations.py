@@ -18,7 +18,7 @@ def test_metrics_on_both_services(own_rig):
     rig, path = own_rig, own_rig.create(name="m")
     rewards = sum(sum(rig.round(path)[2]) for _ in range(3))
     maker, controller = scrape(rig.decision_maker), scrape(rig.controller)
-    assert (maker["bitbandit_rounds_total", "m"], maker["bitbandit_reward_sum", "m"]) == (
+    assert (maker["bitbandit_rounds_total", "m"], maker["bitbandit_reward_earned", "m"]) == (
         3,
         rewards,
     )

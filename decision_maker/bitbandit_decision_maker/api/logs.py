@@ -11,13 +11,14 @@ from bitbandit_decision_maker.analysis import planning
 from bitbandit_decision_maker.analysis.decision_log import CSV_HEADER, RoundRows
 from bitbandit_decision_maker.api.bandits import BANDIT_PATH, shown
 from bitbandit_decision_maker.learning.evidence import Evidence
-from bitbandit_decision_maker.request.contexts import ContextTable
+from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.store import round_store
 from bitbandit_decision_maker.store.bandit_store import Session
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_decision_maker.store.imports import import_once
-from bitbandit_protocol.limits import MAX_IMPORT_BYTES, MAX_ROUND
+from bitbandit_protocol.limits import MAX_IMPORT_BYTES, MAX_NAME_CHARACTERS, MAX_ROUND
 from bitbandit_protocol.rest.imports import (
+    MAX_OBJECT_NAME_CHARACTERS,
     ImportReply,
     ImportRequest,
     ProbabilitiesReply,
@@ -44,6 +45,17 @@ def _what_is_known(session: Session) -> tuple[Evidence, Settings]:
     return bandit.learner.as_evidence(bandit.live, bandit.rounds), Settings.checked(settings)
 
 
+def _names_of(contexts: list[Any]) -> list[str]:
+    """The names that a round would give. An object's name may be longer than a round takes."""
+    long = {
+        place: each
+        for place, each in enumerate(contexts)
+        if isinstance(each, str) and MAX_NAME_CHARACTERS < len(each) <= MAX_OBJECT_NAME_CHARACTERS
+    }
+    others = Contexts.checked(["" if at in long else each for at, each in enumerate(contexts)])
+    return [long.get(place, name) for place, name in enumerate(others.agent_names())]
+
+
 def add_log_routes(server: Server, end: DecisionMaker) -> None:
     app, run = server.app, server.workers.run
 
@@ -68,7 +80,7 @@ def add_log_routes(server: Server, end: DecisionMaker) -> None:
     async def ask_policy(name: BanditName, request: Request) -> Response:
         """What the learner would play in any contexts, with no budget. It changes nothing."""
         body = await Body.of(request)
-        names = (await run(lambda: body.parsed(ProbabilitiesRequest))).contexts
+        names = await run(lambda: _names_of(body.parsed(ProbabilitiesRequest).contexts))
 
         def view(session: Session) -> dict[str, Any]:
             bandit = session.bandit

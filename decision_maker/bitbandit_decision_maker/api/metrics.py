@@ -13,7 +13,8 @@ def bandit_metrics(database: Database) -> Iterator[Metric]:
         ledgers, meters = totals.ledgers(transaction), totals.meters(transaction)
     rounds = CounterMetricFamily("bitbandit_rounds", "Rounds played.", labels=["bandit"])
     rewards = CounterMetricFamily("bitbandit_rewards", "Rewards counted.", labels=["bandit"])
-    total = GaugeMetricFamily("bitbandit_reward_sum", "Their sum.", labels=["bandit"])
+    # A gauge, since rewards may be negative. Prometheus keeps the ending _sum for histograms.
+    total = GaugeMetricFamily("bitbandit_reward_earned", "Sum of the rewards.", labels=["bandit"])
     for name, played, ledger in ledgers:
         rounds.add_metric([name], played)
         rewards.add_metric([name], ledger.rewards_counted)

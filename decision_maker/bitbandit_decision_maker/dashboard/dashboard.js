@@ -14,7 +14,8 @@ const REWARDS_FOR_A_PLAN = 20000;
 let timer, current, plannedFor;
 
 async function call(path) {
-  const key = sessionStorage.getItem("key");
+  // A header holds bytes, and the service reads its key as UTF-8.
+  const key = String.fromCharCode(...new TextEncoder().encode(sessionStorage.getItem("key") ?? ""));
   const reply = await fetch(path, { headers: key ? { Authorization: `Bearer ${key}` } : {} });
   const body = await reply.json();
   if (!reply.ok) throw Object.assign(new Error(body.detail), { status: reply.status });

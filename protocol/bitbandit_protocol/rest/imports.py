@@ -8,7 +8,7 @@ from pydantic import Field
 
 from bitbandit_protocol import limits
 from bitbandit_protocol.errors import Invalid
-from bitbandit_protocol.rest.messages import Message
+from bitbandit_protocol.rest.messages import Context, Message
 
 CELL = np.dtype(
     [
@@ -20,12 +20,16 @@ CELL = np.dtype(
     ]
 )
 _MOST_ROWS = 1e15
+# The name of an object of features is its JSON, which may be longer than any other name.
+MAX_OBJECT_NAME_CHARACTERS = 2**16
 
 
 class ImportRequest(Message):
     digest: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
     """SHA-256 of the log. A bandit learns from each digest once."""
-    contexts: Annotated[list[Annotated[str, Field(max_length=2**16)]], Field(fail_fast=True)]
+    contexts: Annotated[
+        list[Annotated[str, Field(max_length=MAX_OBJECT_NAME_CHARACTERS)]], Field(fail_fast=True)
+    ]
     actions: Annotated[list[str], Field(max_length=limits.MAX_ACTIONS_EVER)]
     origin: Annotated[
         float, Field(ge=-limits.MAX_REWARD_MAGNITUDE, le=limits.MAX_REWARD_MAGNITUDE)
@@ -69,10 +73,8 @@ class ImportReply(Message):
 
 
 class ProbabilitiesRequest(Message):
-    contexts: Annotated[
-        list[Annotated[str, Field(max_length=2**16)]], Field(min_length=1, max_length=4096)
-    ]
-    """Names. That of an object is its JSON with the keys in order and no spaces."""
+    contexts: Annotated[list[Context], Field(min_length=1, max_length=4096)]
+    """As in a round. An object may also be named by its JSON, with keys in order and no spaces."""
 
 
 class ProbabilitiesReply(Message):

@@ -141,6 +141,7 @@ class DiallingLink:
             connection = await connect(
                 url.geturl(),
                 sock=sock,
+                proxy=None,
                 ssl=self._tls,
                 compression=None,
                 ping_interval=None,

@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
+from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
@@ -26,13 +27,27 @@ def new_app(title: str, description: str, options: Options, lifespan: Lifespan[F
         description=description,
         version=version("bitbandit"),
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
+        # Every address is relative, so that a proxy may put the service under any path.
+        servers=[{"url": "."}],
         static_url="/assets/docs",
         dependencies=[Security(_BEARER)] if options.api_key else [],
         responses={"4XX": {"description": "Refused. Nothing changed.", "content": content}},
     )
     for kind in (Refusal, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, _error_reply)
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs_page() -> Response:
+        return get_swagger_ui_html(
+            title=title,
+            openapi_url="openapi.json",
+            swagger_js_url="assets/docs/swagger-ui-bundle.js",
+            swagger_css_url="assets/docs/swagger-ui.css",
+            swagger_favicon_url="assets/docs/favicon.png",
+        )
+
     return app
 
 

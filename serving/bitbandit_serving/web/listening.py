@@ -30,6 +30,10 @@ def listener_for(options: Options) -> CountingSocket:
 def serve(app: ASGIApp, listener: CountingSocket, options: Options) -> None:
     """Until a signal stops it."""
     set_up_logs()
+    # An offer of HTTP/2 is rightly answered in HTTP/1.1. A warning for each would fill the log.
+    logging.getLogger("uvicorn.error").addFilter(
+        lambda record: record.msg != "Unsupported upgrade request."
+    )
     config = uvicorn.Config(
         Guard(app, options),
         log_config=None,
@@ -37,6 +41,8 @@ def serve(app: ASGIApp, listener: CountingSocket, options: Options) -> None:
         server_header=False,
         date_header=False,
         proxy_headers=False,
+        # httptools drops the body of a request with `Upgrade: h2c`, which Java sends by default.
+        http="h11",
         ws="websockets-sansio",
         ws_ping_interval=None,
         ws_per_message_deflate=False,

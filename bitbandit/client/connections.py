@@ -1,0 +1,32 @@
+"""HTTP clients that call this machine directly, and others through the environment's proxy."""
+
+import ssl
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import httpx
+
+from bitbandit_protocol.errors import Invalid
+from bitbandit_serving.options import is_loopback
+
+Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
+
+
+def _is_this_machine(host: str) -> bool:
+    return is_loopback(host) or host in ("0.0.0.0", "::") or host.endswith(".localhost")
+
+
+def connections(
+    client: Callable[..., Http],
+    transport: Callable[..., object],
+    urls: Sequence[str],
+    verify: ssl.SSLContext | bool,
+) -> Http:
+    local = [url for url in map(httpx.URL, urls) if _is_this_machine(url.host.rstrip("."))]
+    if len(local) == len(urls):
+        # Given a transport, httpx does not read the proxy variables, some of which it rejects.
+        return client(transport=transport(verify=verify))
+    try:
+        return client(verify=verify, mounts={f"all://{url.netloc.decode()}": None for url in local})
+    except (ImportError, ValueError, httpx.InvalidURL) as error:
+        raise Invalid(f"the environment's proxy settings cannot be used: {error}") from None
