@@ -13,9 +13,9 @@ from bitbandit_decision_maker.api.bandits import BANDIT_PATH, shown
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.store import round_store
-from bitbandit_decision_maker.store.bandit_store import Session
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_decision_maker.store.imports import import_once
+from bitbandit_decision_maker.store.session import Session
 from bitbandit_protocol.limits import MAX_IMPORT_BYTES, MAX_NAME_CHARACTERS, MAX_ROUND
 from bitbandit_protocol.rest.imports import (
     MAX_OBJECT_NAME_CHARACTERS,

@@ -11,7 +11,7 @@ from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER
 from bitbandit_decision_maker.round.meter import Meter
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_decision_maker.store import round_store
-from bitbandit_decision_maker.store.bandit_store import Session
+from bitbandit_decision_maker.store.session import Session
 from bitbandit_decision_maker.store.tables import OUTBOX
 from bitbandit_protocol.codes.budget import budget_bytes
 from bitbandit_protocol.link.control import SetupFrame

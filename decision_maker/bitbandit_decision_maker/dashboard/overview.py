@@ -11,7 +11,7 @@ from bitbandit_decision_maker.api import views
 from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_decision_maker.store import round_store, totals
-from bitbandit_decision_maker.store.bandit_store import Session
+from bitbandit_decision_maker.store.session import Session
 from bitbandit_protocol.codes.budget import budget_bytes, whole_bytes
 from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.errors import Pruned

@@ -11,8 +11,9 @@ from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER, R
 from bitbandit_decision_maker.round.record import Round, withdrawn_round
 from bitbandit_decision_maker.round.setups import with_seed
 from bitbandit_decision_maker.store import histories, intake, round_store
-from bitbandit_decision_maker.store.bandit_store import BanditStore, Broken, Session
+from bitbandit_decision_maker.store.bandit_store import BanditStore, Broken
 from bitbandit_decision_maker.store.migrations import SCHEMA
+from bitbandit_decision_maker.store.session import Session
 from bitbandit_decision_maker.store.tables import OUTBOX
 from bitbandit_protocol.errors import Conflict, Invalid, MissingState, Pruned, Refusal, Unknown
 from bitbandit_protocol.link.control import (

@@ -7,7 +7,8 @@ import secrets
 from dataclasses import replace
 
 from bitbandit_decision_maker.store import round_store, totals
-from bitbandit_decision_maker.store.bandit_store import TOKEN_RANDOM_BITS, Session
+from bitbandit_decision_maker.store.bandit_store import TOKEN_RANDOM_BITS
+from bitbandit_decision_maker.store.session import Session
 from bitbandit_protocol.link.checks import frame_digest
 from bitbandit_protocol.link.control import Position, ResumeFrame
 from bitbandit_protocol.link.setup import Setup

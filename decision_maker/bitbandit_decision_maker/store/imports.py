@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_decision_maker.store import round_store
-from bitbandit_decision_maker.store.bandit_store import Session
+from bitbandit_decision_maker.store.session import Session
 from bitbandit_decision_maker.store.tables import imports
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_ROUND

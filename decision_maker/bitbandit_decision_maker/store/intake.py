@@ -4,7 +4,7 @@ import numpy as np
 
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_decision_maker.store import round_store
-from bitbandit_decision_maker.store.bandit_store import Session
+from bitbandit_decision_maker.store.session import Session
 from bitbandit_decision_maker.store.tables import OUTBOX
 from bitbandit_protocol.arrays import Floats
 from bitbandit_protocol.errors import Pruned, Unavailable

@@ -9,7 +9,7 @@ from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.round.record import Round, missing_round
 from bitbandit_decision_maker.snapshot import table_document, table_from
-from bitbandit_decision_maker.store.bandit_store import Session
+from bitbandit_decision_maker.store.session import Session
 from bitbandit_decision_maker.store.tables import OUTBOX, outcomes, rounds, staged, withdrawn
 from bitbandit_protocol.arrays import Floats
 from bitbandit_protocol.codes.reward_values import pack_rewards, unpack_rewards

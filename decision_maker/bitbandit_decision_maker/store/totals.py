@@ -6,7 +6,7 @@ from pydantic_core import from_json
 from bitbandit_decision_maker.round.ledger import Ledger
 from bitbandit_decision_maker.round.meter import Meter
 from bitbandit_decision_maker.snapshot import meter_from, progress_from
-from bitbandit_decision_maker.store.bandit_store import Session
+from bitbandit_decision_maker.store.session import Session
 from bitbandit_decision_maker.store.tables import bandits, channels, outcomes, rounds
 from bitbandit_serving.storage.database import Transaction, matching
 
