@@ -88,6 +88,14 @@ class Controller(DurableEndpoint):
                 raise Unknown(f"the bandit {name!r} was replaced during this call")
             yield transaction, self._registry.get(transaction, handle)
 
+    @contextmanager
+    def _collected(self, name: str) -> Iterator[tuple[Transaction, Lane]]:
+        """Where a name's reports wait. Even a deleted bandit may have its position to report."""
+        with self.database.transaction() as transaction:
+            handle = self._registry.last_handle_of(transaction, name)
+        with self._locked(handle) as transaction:
+            yield transaction, Lane(COLLECTOR, handle)
+
     def receive(self, sealed: bytes, now: float) -> None:
         frame = self.link_key.strip(sealed)
         match message := read_frame(frame):
@@ -131,8 +139,12 @@ class Controller(DurableEndpoint):
             holdings = StoredHoldings(transaction, held := self._registry.get(transaction, handle))
             try:
                 placed = held.receiver.place(header, frame, holdings)
-            except MissingState as lack:
-                lack.position = holdings.position()
+                if held.setup.external and not isinstance(placed, int):
+                    # No resume frame has come first, so a restore may show in no other way.
+                    round_store.refuse_if_pruned(held, placed.round)
+            except (MissingState, Pruned) as refusal:
+                refusal.position = holdings.position()
+                outer.enter_context(self._reporting_position(held.setup))
                 raise
             except Disputed as dispute:
                 self.link_key.verify(sealed, binding(held.setup, dispute.number))
@@ -157,8 +169,7 @@ class Controller(DurableEndpoint):
             yield
         except Refusal as refusal:
             if setup.external and refusal.position:
-                with suppress(Unknown), self._bandit(setup.name) as (transaction, held):
-                    lane = Lane(COLLECTOR, held.setup.handle)
+                with suppress(Unknown), self._collected(setup.name) as (transaction, lane):
                     waiting = self.outbox.of_round(transaction, lane, NO_ROUND)
                     if all(entry.body != refusal.position for entry in waiting):
                         self.outbox.put(
@@ -261,13 +272,15 @@ class Controller(DurableEndpoint):
 
     def reports(self, name: str, most: int) -> list[tuple[int, bytes]]:
         """The oldest reports that wait to be collected, by id."""
-        with self._bandit(name) as (transaction, held):
-            entries = self.outbox.first(transaction, Lane(COLLECTOR, held.setup.handle), most)
+        with self._collected(name) as (transaction, lane):
+            if not (entries := self.outbox.first(transaction, lane, most)):
+                # A deleted bandit with nothing to report is unknown.
+                self._registry.handle_of(transaction, name)
         return [(entry.id, self.link_key.seal(entry.body, entry.bound_to)) for entry in entries]
 
     def drop_reports(self, name: str, through_id: int) -> None:
-        with self._bandit(name) as (transaction, held):
-            self.outbox.remove_through(transaction, Lane(COLLECTOR, held.setup.handle), through_id)
+        with self._collected(name) as (transaction, lane):
+            self.outbox.remove_through(transaction, lane, through_id)
 
     def describe(self, name: str) -> dict[str, Any]:
         with self._bandit(name) as (transaction, held):

@@ -28,6 +28,12 @@ from bitbandit_serving.storage.database import Transaction, matching, updating
 _REMEMBERED_NONCES = 16
 _LIVE = bandits.c.retired == 0
 _HANDLE = sa.select(bandits.c.handle).where(matching(bandits, "name"), _LIVE)
+_LAST_HANDLE = (
+    sa.select(bandits.c.handle)
+    .where(matching(bandits, "name"))
+    .order_by(bandits.c.retired, bandits.c.token.desc())
+    .limit(1)
+)
 _COUNT = sa.select(sa.func.count()).where(_LIVE)
 _BANDIT = sa.select(*bandits.c["name", "token", "retired", "pruned_through", "untold"]).where(
     matching(bandits, "handle")
@@ -114,7 +120,9 @@ class StoredHoldings:
         ).pack()
 
     def own_position(self) -> Position:
-        setup, last = self.held.setup, max(self.latest_round() or 0, self.held.pruned_through)
+        setup = self.held.setup
+        # Numbers that a set-up skipped count as used, for their frames would be refused.
+        last = max(self.latest_round() or 0, self.held.pruned_through, setup.first_round - 1)
         last_frame = frame_digest(self.frame(last))
         return Position(setup.handle, setup.token, setup.version, setup.digest, last, last_frame)
 
@@ -157,6 +165,11 @@ class Registry:
         if (handle := transaction.value(_HANDLE, name=name)) is None:
             raise Unknown(f"this controller has no bandit named {name!r:.80}")
         return int(handle)
+
+    def last_handle_of(self, transaction: Transaction, name: str) -> int:
+        """That of the bandit with this name, or else of the last one to have had it."""
+        handle = transaction.value(_LAST_HANDLE, name=name)
+        return self.handle_of(transaction, name) if handle is None else int(handle)
 
     def get(self, transaction: Transaction, handle: int) -> Registered:
         if held := self._cache.get(handle):

@@ -250,12 +250,15 @@ class DecisionMaker(DurableEndpoint):
     def _take_position(self, report: PositionReport) -> None:
         with suppress(Unknown), self.store.open(report.position.handle) as session:
             channel = session.bandit.channels.get(report.controller)
-            if channel and channel.setup.external:
+            if not (channel and channel.setup.external):
+                return
+            if histories.lacks_only_a_state(session, report):
+                channel.restart(channel.setup)
+                session.save_channel(report.controller)
+            elif not histories.is_settled(channel.setup, report.position):
                 self._settle_histories(session, report.controller, report.position)
 
     def _settle_histories(self, session: Session, controller: str, theirs: Position) -> None:
-        if histories.is_settled(session.bandit.channels[controller].setup, theirs):
-            return
         _log.warning(
             "the ends' histories differ", extra={"bandit": session.bandit.name, "peer": controller}
         )

@@ -9,7 +9,7 @@ from dataclasses import replace
 from bitbandit_decision_maker.store import round_store, totals
 from bitbandit_decision_maker.store.bandit_store import TOKEN_RANDOM_BITS, Session
 from bitbandit_protocol.link.checks import frame_digest
-from bitbandit_protocol.link.control import Position, ResumeFrame
+from bitbandit_protocol.link.control import Position, PositionReport, ResumeFrame
 from bitbandit_protocol.link.setup import Setup
 
 
@@ -38,8 +38,16 @@ def is_settled(setup: Setup, theirs: Position) -> bool:
     """Whether `setup` already answers this position, so that the controller only has to get it."""
     if theirs.token != setup.token or not theirs.setup_digest:
         return theirs.token <= setup.token
-    is_ahead = setup.version > theirs.setup_version and setup.first_round > theirs.last_round
-    return is_ahead and setup.external
+    return setup.version > theirs.setup_version and setup.first_round > theirs.last_round
+
+
+def lacks_only_a_state(session: Session, report: PositionReport) -> bool:
+    """Whether the controller agrees with us, and could read a frame that cites the set-up."""
+    bandit, theirs = session.bandit, report.position
+    setup = bandit.channels[report.controller].setup
+    if report.disputed_round or (theirs.token, theirs.setup_digest) != (setup.token, setup.digest):
+        return False
+    return not holds_other_rounds(session, report.controller, theirs, bandit.next_round)
 
 
 def start_again(session: Session, controller: str, theirs: Position) -> Setup:

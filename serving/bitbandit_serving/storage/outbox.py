@@ -114,11 +114,25 @@ class Outbox:
             (table.c.claimed_until <= sa.bindparam("now"))
             | (table.c.claimed_until > sa.bindparam("latest"))
         )
-        self._drop_queued, self._drop_refused = (
-            each.delete().where(matching(each, "handle")) for each in (table, refused)
+        self._drop_queued = table.delete().where(matching(table, "handle"))
+        nothing = sa.literal(b"", sa.LargeBinary)
+        self._blank_refused = (
+            refused.update().where(matching(refused, "handle")).values(body=nothing)
+        )
+        cause = sa.literal("its bandit was deleted or replaced"), sa.literal(Pruned.code)
+        self._refuse_queued = refused.insert().from_select(
+            ("id", "peer", "handle", "round", "body", "reason", "code"),
+            sa.select(*table.c["id", "peer", "handle", "round"], nothing, *cause).where(
+                matching(table, "handle"), table.c.round != NO_ROUND
+            ),
         )
         self._keep_refused = refused.insert()
-        self._refused = refused.select().order_by(refused.c.id.desc()).limit(_SHOWN_REFUSALS)
+        self._refused = (
+            refused.select()
+            .where(sa.func.length(refused.c.body) > 0)
+            .order_by(refused.c.id.desc())
+            .limit(_SHOWN_REFUSALS)
+        )
         self._refusal = sa.select(refused.c.code, refused.c.reason).where(matching(refused, "id"))
         self._forget_refused = refused.delete().where(matching(refused, "id"))
         newest = sa.select(refused.c.id).order_by(refused.c.id.desc())
@@ -126,9 +140,6 @@ class Outbox:
         self._trim_refused = refused.delete().where(refused.c.id < oldest_kept)
         self._promise = table.update().where(matching(table, "id")).values(promised=1)
         self._remove_unpromised = self._remove.where(table.c.promised == 0)
-        self._unpromised = sa.select(table.c.peer, *fields.selected_columns).where(
-            matching(table, "handle"), table.c.promised == 0
-        )
 
     def check_room(self, transaction: Transaction, lane: Lane) -> None:
         if transaction.value(self._count, **lane._asdict()) >= MAX_QUEUED:
@@ -218,12 +229,10 @@ class Outbox:
         ]
 
     def drop(self, transaction: Transaction, handle: int) -> None:
-        """A bandit's end. Callers who still wait for its entries are told."""
-        awaited = transaction.rows(self._unpromised, handle=handle)
-        transaction.write(self._drop_refused, handle=handle)
-        for peer, entry_id, *fields in awaited:
-            if (entry := Entry(entry_id, Lane(peer, handle), *fields)).round != NO_ROUND:
-                self.set_aside(transaction, entry, Pruned("its bandit was deleted or replaced"))
+        """A bandit's end. Refusals stay, empty and unlisted, for callers who still wait."""
+        for statement in (self._blank_refused, self._refuse_queued):
+            transaction.write(statement, handle=handle)
+        transaction.write(self._trim_refused)
         transaction.write(self._drop_queued, handle=handle)
 
 
