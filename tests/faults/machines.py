@@ -1,4 +1,4 @@
-"""The seed's dice and clock, and an end on a machine that can crash, fill up or be wiped."""
+"""The seed's dice and clock, and an end on a machine that can crash, fill up or lose data."""
 
 import random
 import shutil
@@ -21,7 +21,7 @@ class Fate(random.Random):
     def __init__(self, seed, rates, show):
         super().__init__(seed)
         self.rates = {fault: rate * self.choice((0, 1, 1, 2)) for fault, rate in rates.items()}
-        self.now, self.show = 1000.0, show
+        self.now, self.show = 1_000_000.0, show
         self.trace, self.counts = [], Counter()
 
     def note(self, kind, *details):
@@ -48,21 +48,28 @@ class Machine:
         self.name, self.fate = name, fate
         self._folder, self._open_end = folder / name, open_end
         self.on_restart = lambda: None
+        self.clock_error_seconds = 0
         self._install()
 
-    def _install(self):
+    @property
+    def now(self):
+        return self.fate.now + self.clock_error_seconds
+
+    def _install(self, copy=None):
         if self.name not in _EMPTY_DATABASES:
             self._open_end(self._folder).database.close()
             (path,) = self._folder.glob("*.sqlite")
             _EMPTY_DATABASES[self.name] = path.name, path.read_bytes()
         file_name, contents = _EMPTY_DATABASES[self.name]
         self._folder.mkdir(exist_ok=True)
-        (self._folder / file_name).write_bytes(contents)
+        (self._folder / file_name).write_bytes(copy or contents)
         self._start()
 
     def _start(self):
         self.end = self._open_end(self._folder)
         self.end.database._compiled = _COMPILED
+        if resume := getattr(self.end, "resume", None):
+            resume()
         self.end.database.commit = self._commit
 
     def _commit(self, connection):
@@ -85,13 +92,20 @@ class Machine:
             self.restart()
             raise ConnectionError(f"the {self.name} crashed") from None
 
-    def restart(self, wipe=False):
+    def restart(self):
         self.close()
-        if wipe:
-            shutil.rmtree(self._folder)
-            self._install()
-        else:
-            self._start()
+        self._start()
+        self.on_restart()
+
+    def copy_data(self):
+        with self.end.database.transaction() as transaction:
+            return transaction._connection.serialize()
+
+    def replace_data(self, copy=None):
+        """Start again from a copy, or with nothing."""
+        self.close()
+        shutil.rmtree(self._folder)
+        self._install(copy)
         self.on_restart()
 
     def close(self):

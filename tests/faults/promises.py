@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from bitbandit_decision_maker.request.contexts import ContextTable
-from bitbandit_decision_maker.store.tables import outcomes
+from bitbandit_decision_maker.store.tables import outcomes, withdrawn
 from bitbandit_protocol.codes.reward_values import unpack_rewards
 from bitbandit_protocol.link.frames import Header
 from bitbandit_serving.storage.database import matching
@@ -17,6 +17,8 @@ _OUTCOMES = outcomes.select().where(matching(outcomes, "handle"))
 _OUTCOMES = _OUTCOMES.with_only_columns(
     *outcomes.c["number", "rewards", "due_at", "applied_default"]
 )
+_WITHDRAWN = withdrawn.select().where(matching(withdrawn, "handle"))
+_WITHDRAWN = _WITHDRAWN.with_only_columns(withdrawn.c.number)
 
 
 class BrokenPromise(AssertionError):
@@ -28,7 +30,7 @@ def require(condition, promise, *details):
         raise BrokenPromise(f"{promise}: {' '.join(map(str, details))}")
 
 
-@dataclass
+@dataclass(eq=False)
 class Played:
     """One round. Rewards are dicts by agent, or pairs of agent and value."""
 
@@ -38,27 +40,41 @@ class Played:
     actions: list
     frame: bytes
     sealed: bytes
+    # The event at which it was played.
+    played_at: int
+    # Whether a caller was ever told that it is delivered.
+    told: bool = False
     # Whether the controller's present disk has been given the round, or is yet to be.
     owed: bool = False
     arrived: bool = False
-    # Pairs in calls that were not refused, and agents with a 202 from the present disk.
+    # Pairs in calls that were not refused, and in those that were.
     offered: Counter = field(default_factory=Counter)
+    refused: Counter = field(default_factory=Counter)
+    # Agents with a 202 from the controller's present disk, and those whose reward a restore lost.
     promised: set = field(default_factory=set)
+    lost: set = field(default_factory=set)
     # The decision maker's record as last seen, which outlives the round's pruning.
     recorded: dict = field(default_factory=dict)
     settled: bool = False
     default: float | None = None
+    withdrawn: bool = False
+
+    def lose_every_reward(self):
+        self.lost = set(range(len(self.contexts)))
 
 
-@dataclass
+@dataclass(eq=False)
 class Life:
     """One bandit, from its creation to its deletion."""
 
     name: str
     handle: int
     settings: dict
+    # By number: the round in the decision maker's present history, and those in any history.
     rounds: dict = field(default_factory=dict)
+    ever_played: dict = field(default_factory=lambda: defaultdict(list))
     deleted: bool = False
+    controller_lost_data: bool = False
 
     @property
     def external(self):
@@ -76,27 +92,45 @@ def check_budget(settings, played):
     require(len(played.sealed) <= cap, "budget", len(played.sealed), "bytes under a cap of", cap)
 
 
+def served_actions(served):
+    return [served.setup.actions[place] for place in served.actions]
+
+
 def check_actions(played, served):
-    actions = [served.setup.actions[place] for place in served.actions]
+    actions = served_actions(served)
     require(actions == played.actions, "agreement", played.number, actions, played.actions)
+
+
+def _indistinguishable(life, played):
+    """A known limit: after a restore, a round can repeat a lost round's number and bytes.
+
+    A report then fits both. A resume frame prevents it, if one is sent and the controller still
+    holds the lost round.
+    """
+    if not (life.external or life.controller_lost_data):
+        return [played]
+    return [each for each in life.ever_played[played.number] if each.frame == played.frame]
 
 
 def observe(decision_maker, life):
     """Read the rewards on the decision maker's disk. None may change, or come from nowhere."""
     with decision_maker.database.transaction() as transaction:
         rows = transaction.rows(_OUTCOMES, handle=life.handle)
+        for (number,) in transaction.rows(_WITHDRAWN, handle=life.handle):
+            life.rounds[number].withdrawn = True
     for number, packed, due_at, default in rows:
         played = life.rounds[number]
         values = unpack_rewards(packed, len(played.contexts)).tolist()
         recorded = {agent: value for agent, value in enumerate(values) if not math.isnan(value)}
         require(played.recorded.items() <= recorded.items(), "once", number, "changed a reward")
-        unasked = [pair for pair in recorded.items() if played.offered[pair] < 1]
+        twins = _indistinguishable(life, played)
+        unasked = [pair for pair in recorded.items() if all(p.offered[pair] < 1 for p in twins)]
         require(not unasked, "once", number, "counts rewards that were refused:", unasked)
         played.recorded, played.settled, played.default = recorded, due_at is None, default
 
 
 def check_counted(played, rewards):
-    counted = rewards.items() <= played.recorded.items()
+    counted = all(played.recorded.get(a) == rewards[a] for a in rewards.keys() - played.lost)
     require(counted, "once", played.number, "had a 200 for", rewards, "and holds", played.recorded)
 
 
@@ -111,7 +145,9 @@ def check_totals(decision_maker, life):
                 cells[cell] += [value] * played.settled
     with decision_maker.store.open(life.handle) as session:
         bandit = session.bandit
-    require(bandit.rounds == len(life.rounds), "retry", bandit.rounds, "rounds were played")
+    require(bandit.rounds == max(life.rounds, default=0), "retry", bandit.rounds, "is the last")
+    keys = [played.key for played in life.rounds.values() if not played.withdrawn]
+    require(len(keys) == len({*keys}), "retry", "a key has two rounds:", keys)
     ledger = bandit.ledger.rewards_counted, bandit.ledger.reward_sum
     expected = len(counted), sum(counted)
     require(ledger == expected, "once", "the ledger has", ledger, "for", expected)
@@ -125,8 +161,11 @@ def check_totals(decision_maker, life):
             require(cell == [len(values), sum(values)], "once", "learned", cell, "from", values)
 
 
-def check_promised(life, set_aside):
-    """A 202 ends counted, or beaten by an earlier value, or shown as too late for its round."""
+def check_promised(life):
+    """A 202 ends counted, or beaten by an earlier value, unless a restore lost it or its round."""
     for number, played in life.rounds.items():
-        lost = played.promised - played.recorded.keys()
-        require(not lost or number in set_aside, "once", number, "lost the 202 of agents", lost)
+        lost = played.promised - played.recorded.keys() - played.lost
+        for twin in _indistinguishable(life, played):
+            # The controller takes these for repeats of rewards that the restore lost.
+            lost -= twin.promised if twin is not played else set()
+        require(not lost or played.withdrawn, "once", number, "lost the 202 of agents", lost)

@@ -1,29 +1,49 @@
 import pytest
 
+from bitbandit_controller.store.registry import StoredHoldings
 from bitbandit_decision_maker.round import ledger
+from bitbandit_decision_maker.store.endpoint import DecisionMaker
+from bitbandit_protocol.link.reports import Report
 from tests.faults.promises import BrokenPromise
 from tests.faults.schedule import FAULT_RATES, run
 
 
 def test_a_batch_of_schedules_meets_every_fault_and_keeps_every_promise():
     met = {fault for seed in range(100) for fault in run(seed).counts}
-    assert met >= {*FAULT_RATES, "answer 200", "answer 202", "answer 409"}
+    answers = {"answer 200", "answer 202", "answer 409"}
+    assert met >= {*FAULT_RATES, *answers, "report in parts", "round replayed"}
 
 
-@pytest.mark.parametrize("seed", [8, 284, 529, 578, 3162])
-def test_a_repeat_that_is_refused_does_not_undo_an_earlier_202(seed):
-    assert run(seed).counts["answer 202"] > 0
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("decision maker restored",),
+        ("controller restored",),
+        ("clock jump",),
+        ("one-way partition",),
+        ("split reports", "conflicting reward"),
+    ],
+    ids=", ".join,
+)
+def test_a_fault_alone_breaks_no_promise(names):
+    faults = {name: 2 * FAULT_RATES[name] for name in names}
+    assert {fault for seed in range(10) for fault in run(seed, faults=faults).counts} >= {*names}
 
 
-@pytest.mark.parametrize("seed", [235, 407, 438, 518, 574, 920, 1017, 1162])
-def test_a_call_is_answered_for_all_of_its_own_rewards_and_no_others(seed):
-    assert run(seed).counts["conflicting reward"] > 0
-
-
-def test_a_removed_duplicate_check_is_caught(monkeypatch):
-    monkeypatch.setattr(ledger, "new_rewards", lambda known, offered: offered)
-    with pytest.raises(BrokenPromise, match=r"^once: .* python -m tests.faults \d+$"):
-        for seed in range(10):
+@pytest.mark.parametrize(
+    ("owner", "name", "stand_in", "promise"),
+    [
+        (ledger, "new_rewards", lambda known, offered: offered, "once"),
+        (DecisionMaker, "outcome", lambda end, entry_id: True, "agreement"),
+        (DecisionMaker, "_settle_histories", lambda *_: None, "(agreement|delivery)"),
+        (StoredHoldings, "void_lost_history", lambda *_: None, "(agreement|delivery)"),
+        (Report, "awaits_commit", lambda *_: False, "(once|delivery)"),
+    ],
+)
+def test_a_removed_safeguard_is_caught(monkeypatch, owner, name, stand_in, promise):
+    monkeypatch.setattr(owner, name, stand_in)
+    with pytest.raises(BrokenPromise, match=rf"^{promise}: .* python -m tests.faults \d+$"):
+        for seed in range(100):
             run(seed)
 
 
