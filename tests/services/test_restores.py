@@ -73,7 +73,9 @@ def test_a_decision_maker_put_back_two_rounds_plays_on_with_new_numbers(rig, tmp
     play_far(CONTEXTS)
     rig.reward(far, 1, [1] * 40)
     carry_reports(rig, far)
+    rig.decide(late := rig.create(), CONTEXTS)
     older = copy_of(rig.decision_maker_process, tmp_path / "older")
+    assert rig.reward(late, 1, [1] * 40).status_code == 200
     rig.decision_maker.patch(changed, json={"actions": list("xyz")}).raise_for_status()
     for _ in range(2):
         for path in (barred, same, changed):
@@ -93,6 +95,11 @@ def test_a_decision_maker_put_back_two_rounds_plays_on_with_new_numbers(rig, tmp
         assert [rig.controller.get(f"{path}/rounds/{n}").status_code for n in (2, 3)] == [404, 404]
     assert rig.show(f"{same}/rounds/2")["delivered"] is False
     assert rig.show(same)["rewards_counted"] == 80
+
+    # The rewards that came after the copy count once they are given again.
+    play(rig, late)
+    assert rig.reward(late, 1, [1] * 40).status_code == 200
+    assert rig.show(late)["rewards_counted"] == 80
 
     with client:
         decision = carried.decide(["other"] * 7)

@@ -28,6 +28,12 @@ from bitbandit_serving.storage.database import Transaction, matching, updating
 _REMEMBERED_NONCES = 16
 _LIVE = bandits.c.retired == 0
 _HANDLE = sa.select(bandits.c.handle).where(matching(bandits, "name"), _LIVE)
+_LAST_HANDLE = (
+    sa.select(bandits.c.handle)
+    .where(matching(bandits, "name"))
+    .order_by(bandits.c.retired, bandits.c.token.desc())
+    .limit(1)
+)
 _COUNT = sa.select(sa.func.count()).where(_LIVE)
 _BANDIT = sa.select(*bandits.c["name", "token", "retired", "pruned_through", "untold"]).where(
     matching(bandits, "handle")
@@ -66,6 +72,8 @@ class Registered:
     receiver: Receiver
     pruned_through: int
     untold: int
+    # The decision maker may have been restored since it took the rewards of rounds up to this one.
+    doubted_through: int
     # The last state made, which on an ordered link is the one that the next frame cites.
     newest: tuple[int, int, State] | None = None
 
@@ -114,7 +122,9 @@ class StoredHoldings:
         ).pack()
 
     def own_position(self) -> Position:
-        setup, last = self.held.setup, max(self.latest_round() or 0, self.held.pruned_through)
+        setup = self.held.setup
+        # Numbers that a set-up skipped count as used, for their frames would be refused.
+        last = max(self.latest_round() or 0, self.held.pruned_through, setup.first_round - 1)
         last_frame = frame_digest(self.frame(last))
         return Position(setup.handle, setup.token, setup.version, setup.digest, last, last_frame)
 
@@ -158,6 +168,11 @@ class Registry:
             raise Unknown(f"this controller has no bandit named {name!r:.80}")
         return int(handle)
 
+    def last_handle_of(self, transaction: Transaction, name: str) -> int:
+        """That of the bandit with this name, or else of the last one to have had it."""
+        handle = transaction.value(_LAST_HANDLE, name=name)
+        return self.handle_of(transaction, name) if handle is None else int(handle)
+
     def get(self, transaction: Transaction, handle: int) -> Registered:
         if held := self._cache.get(handle):
             return held
@@ -171,7 +186,7 @@ class Registry:
         highest = transaction.value(_HIGHEST_STATE, handle=handle) or 0
         highest = max(highest, *(frame.current_round for frame in known))
         receiver = Receiver([frame.setup for frame in known], highest)
-        held = self._cache[handle] = Registered(receiver, pruned_through, untold)
+        held = self._cache[handle] = Registered(receiver, pruned_through, untold, highest)
         return held
 
     def set_up(self, transaction: Transaction, frame: SetupFrame) -> None:
@@ -230,6 +245,7 @@ class Registry:
         if row[1] > theirs.token:
             raise _stale("the frame is stale: its bandit was replaced", theirs.handle, row[1])
         holdings = StoredHoldings(transaction, self.get(transaction, theirs.handle))
+        holdings.held.doubted_through = holdings.held.receiver.highest_known
         seen, nonce = (
             transaction.value(_NONCES, handle=theirs.handle) or b"",
             frame.nonce.to_bytes(8),

@@ -41,7 +41,7 @@ def context_terms(
             least, total = min(least, spread[context, action]), total + centre[context, action]
             sober[action] += share * (centre[context, action] - 2 * spread[context, action])
         evens[context], caps[context] = total / spread.shape[1], _NO_CAP
-        mean_least += least * share
+        mean_least += float(least * share)
         if agent_counts[context] > agents * _LEAST_SHARE:
             adopted = np.log2(agents / agent_counts[context])
             for action in range(spread.shape[1]):
