@@ -21,6 +21,7 @@ test: kernels
 
 # The lowest versions that pyproject.toml allows, on a quick part of the tests.
 test-floors: export OPENBLAS_NUM_THREADS = 1
+test-floors: export NUMBA_OPT = 0
 test-floors: export NUMBA_CACHE_DIR = $(CURDIR)/$(FLOORS)/kernels
 test-floors: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet uv -c constraints.txt

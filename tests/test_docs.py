@@ -54,8 +54,10 @@ def test_the_readme_goes_from_curl_to_measured_bytes(own_rig, tmp_path):
     [page for page in PAGES[1:] if blocks(page) and page.name not in RUN_BY_HAND],
     ids=lambda page: page.name,
 )
-def test_a_pages_commands_succeed(own_rig, tmp_path, page):
-    assert len(run(page, own_rig, tmp_path)) == len(blocks(page))
+def test_a_pages_commands_succeed(request, tmp_path, page):
+    calls_services = any("localhost" in text for _, text in blocks(page))
+    rig = request.getfixturevalue("own_rig" if calls_services else "rig")
+    assert len(run(page, rig, tmp_path)) == len(blocks(page))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -118,12 +118,12 @@ def with_fields(setup, fields):
 def test_an_unknown_even_setup_field_is_skipped_and_an_unknown_odd_one_refused():
     setup = setup_with(max_frame_bytes=51)
     assert read_control(with_fields(setup, b"\x08\x02ab\x64\x00")).setup == setup
-    assert read_control(with_fields(setup, b"\x04\x01\x09\x06\x00")).setup.notice_ms == 9
+    assert read_control(with_fields(setup, b"\x04\x01\x09\x08\x00")).setup.notice_ms == 9
     with pytest.raises(Invalid, match="field 11, which is from a later release"):
         read_control(with_fields(setup, b"\x0b\x02ab"))
 
 
-@pytest.mark.parametrize("fields", [b"\x01\x01\x33", b"\x06\x00\x04\x01\x09", b"\x06\x03ab"])
+@pytest.mark.parametrize("fields", [b"\x01\x01\x33", b"\x08\x00\x04\x01\x09", b"\x08\x03ab"])
 def test_setup_fields_that_repeat_fall_or_overrun_are_refused(fields):
     with pytest.raises(Invalid):
         read_control(with_fields(setup_with(max_frame_bytes=51), fields))
