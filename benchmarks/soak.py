@@ -63,8 +63,8 @@ def measure() -> Iterator[Row]:
                 if number % 10 == 0:
                     # Left incomplete, so that the wait and the default reward take part too.
                     up, _ = controller.reward("soak", number, rewards[:1], [0], now)
-                    maker.tick(now)
-                    controller.tick(now)
+                    maker.tick(down.handle, now)
+                    controller.tick(down.handle, now)
                 else:
                     up, _ = controller.reward("soak", number, rewards, None, now)
                 _carry(controller, maker, up, now)
