@@ -112,7 +112,7 @@ class Receiver:
         state = first_state(setup) if cited == FROM_SETUP else held.state(setup, cited)
         if state is None or not (agents := header.citation.agents or state.agents):
             return None
-        shared = SharedRound(setup, number, agents, state, header.size_bytes)
+        shared = SharedRound(setup, number, agents, state, header.size_bytes, header.citation.salt)
         return shared if header.was_built_on(frame, shared.context, setup.version) else None
 
     def decode(self, shared: SharedRound, kind: Kind, frame: bytes, held: Holdings) -> ServedRound:

@@ -101,6 +101,15 @@ class Bandit:
             raise Invalid(f"a bandit can have {MAX_ACTIONS_EVER} actions, retired ones included")
         if ever > len(self.action_names):
             self.room.reserve(self.learner, ContextTable([]), ever, waiting)
+        setups = self.setups_for(settings)
+        self._adopt(settings, scheme)
+        for controller, setup in setups.items():
+            self.channels[controller].restart(setup)
+        return setups
+
+    def setups_for(self, settings: Settings) -> dict[str, Setup]:
+        """The new set-ups that these settings would need, by controller."""
+        scheme = self.registry.scheme(settings.scheme)
         # The codebook suits one scheme, and must not outlive a change in what is allowed.
         afresh = (settings.scheme, settings.barred) != (self.settings.scheme, self.settings.barred)
         setups = {}
@@ -109,9 +118,6 @@ class Bandit:
             if afresh or setup != replace(channel.setup, fork=None):
                 version, first_round = setup.version + 1, self.next_round
                 setups[controller] = replace(setup, version=version, first_round=first_round)
-        self._adopt(settings, scheme)
-        for controller, setup in setups.items():
-            self.channels[controller].restart(setup)
         return setups
 
     def beliefs(self, contexts: Contexts, key: int) -> RoundBeliefs:

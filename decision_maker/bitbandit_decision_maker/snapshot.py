@@ -120,13 +120,13 @@ class ChannelSnapshot(NamedTuple):
             channel.state_number,
             channel.state.packed,
             channel.encoder_memory,
-            {"meter": meter, "closed_through": channel.closed_through},
+            {"meter": meter, "closed_through": channel.closed_through, "salt": channel.salt},
         )
 
     def restored(self, setup: Setup) -> Channel:
         state, meter = unpack_state(setup, self.state), meter_from(self.document)
-        closed_through = self.document.get("closed_through", 0)
-        return Channel(setup, state, self.state_number, self.encoder_memory, meter, closed_through)
+        counts = self.document.get("closed_through", 0), self.document.get("salt", 0)
+        return Channel(setup, state, self.state_number, self.encoder_memory, meter, *counts)
 
 
 def meter_from(channel_document: Document) -> Meter:

@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
+from bitbandit_decision_maker.store.announcing import setup_frame
 from bitbandit_protocol.errors import MissingState, Pruned, Unavailable, Unknown
-from bitbandit_protocol.link.control import SetupFrame
 from bitbandit_protocol.link.tags import SELF_CONTAINED
 from bitbandit_serving.link.delivery import LinkDown
 from tests.faults.callers import NAME, NO_ANSWER
@@ -26,8 +26,7 @@ def carry_frame(callers, played=None):
 
 def carry_setup(callers):
     with callers.maker.end.store.open(NAME) as session:
-        bandit = session.bandit
-        frame = SetupFrame(bandit.channels["default"].setup, bandit.next_round - 1).pack()
+        frame = setup_frame(session.bandit, "default")
     callers.link.send(callers.controller, callers.key.seal(frame, SELF_CONTAINED))
 
 

@@ -102,12 +102,11 @@ def check_actions(played, served):
 
 
 def _indistinguishable(life, played):
-    """A known limit: after a restore, a round can repeat a lost round's number and bytes.
+    """A report fits a lost round with the same number and bytes, as it does the new one.
 
-    A report then fits both. A resume frame prevents it, if one is sent and the controller still
-    holds the lost round.
+    On an ordered link, a resume frame keeps them apart only while the controller holds the first.
     """
-    if not (life.external or life.controller_lost_data):
+    if life.external or not life.controller_lost_data:
         return [played]
     return [each for each in life.ever_played[played.number] if each.frame == played.frame]
 

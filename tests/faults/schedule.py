@@ -180,9 +180,8 @@ def _check_agreement(callers):
 
 
 def _check_lost_rounds_are_gone(callers):
-    """With external delivery a lost round stays until a new frame contradicts the controller."""
     life = callers.life
-    for number in [] if life.external else list(life.ever_played):
+    for number in list(life.ever_played):
         if number not in life.rounds:
             with suppress(Pruned, Unknown):
                 callers.served(number)
@@ -199,9 +198,8 @@ def _finish(callers, fate):
     _play_on(callers)
     _check_agreement(callers)
     _check_lost_rounds_are_gone(callers)
-    for _ in range(2):
-        # A wait that began while a clock was fast ends only when that time really comes.
-        _pass_time(callers, fate, 3 * _DAY_SECONDS)
+    for _ in range(4):
+        _pass_time(callers, fate, WAIT_SECONDS)
         stuck = _drain(callers)
         require(not stuck, "delivery", "these lanes never empty:", stuck)
     promises.observe(callers.maker.end, life)

@@ -2,6 +2,7 @@ import pytest
 
 from bitbandit_controller.store.registry import StoredHoldings
 from bitbandit_decision_maker.round import ledger
+from bitbandit_decision_maker.store import histories
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_protocol.link.reports import Report
 from tests.faults.promises import BrokenPromise
@@ -35,7 +36,7 @@ def test_a_fault_alone_breaks_no_promise(names):
     [
         (ledger, "new_rewards", lambda known, offered: offered, "once"),
         (DecisionMaker, "outcome", lambda end, entry_id: True, "agreement"),
-        (DecisionMaker, "_settle_histories", lambda *_: None, "(agreement|delivery)"),
+        (histories, "settle", lambda *_: None, "(agreement|delivery)"),
         (StoredHoldings, "void_lost_history", lambda *_: None, "(agreement|delivery)"),
         (Report, "awaits_commit", lambda *_: False, "(once|delivery)"),
     ],

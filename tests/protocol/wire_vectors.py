@@ -54,12 +54,12 @@ class Script:
         entry = {"kind": kind, "shows": shows, "bytes": message.hex(" "), **meaning}
         self.messages.append(entry | {"binding": bound_to.hex(" "), "tag": tag.hex(" ")})
 
-    def round(self, shows, kind, number, agents, write, cited=None):
+    def round(self, shows, kind, number, agents, write, cited=None, salt=0):
         """`write` makes the payload. The frame cites the newest state unless told another."""
         cited = self.newest if cited is None else cited
         state = self.states[cited]
-        citation = Citation.of(self.setup.handle, agents, number, cited, state.agents)
-        shared = SharedRound(self.setup, number, agents, state, citation.size_bytes)
+        citation = Citation.of(self.setup.handle, agents, number, cited, state.agents, salt)
+        shared = SharedRound(self.setup, number, agents, state, citation.size_bytes, salt)
         decoded = decode(shared, kind, payload := write(shared))
         self.states[number], self.newest = shared.state_after(decoded), number
         frame = citation.frame(kind, payload, shared.context)
@@ -197,6 +197,7 @@ def _options():
     script.round("the fallback, and uniform play", Kind.RAW, 1, 40, _given(""))
     write = _indices("1221" * 10, rest_samples=True)
     script.round("the frame cap, and a reserve", Kind.INDICES, 2, 40, write)
+    script.round("a new salt", Kind.RAW, 3, 40, _given(""), salt=0xBEEF)
     script.report("a part, with a check of one byte", 2, [1, 0, 0, 1] * 10)
     return script
 

@@ -9,7 +9,11 @@ import pytest
 
 from bitbandit import Client
 from bitbandit_controller.store.endpoint import Controller
+from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.round_request import RoundRequest
+from bitbandit_decision_maker.store.announcing import setup_frame
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
+from bitbandit_protocol.errors import Conflict, Invalid, MissingState
 from bitbandit_protocol.link.tags import LinkKey
 from bitbandit_protocol.rest.settings import Settings
 from tests.rig import assert_problem, eventually, kill, restart, running
@@ -162,3 +166,66 @@ def test_a_bandit_made_under_a_fast_clock_does_not_outrank_its_successor(tmp_pat
         assert rig.controller.get(path).json()["actions"] == list("abcd")
         assert play(rig, path) == 1
         eventually(lambda: rig.show(path)["rewards_counted"] == 40)
+
+
+class Ends:
+    """Both stores, with messages carried by hand."""
+
+    def __init__(self, folder, **settings):
+        self.folder, self.controller = folder, Controller(folder / "controller", LinkKey())
+        self.maker = DecisionMaker(folder / "maker", [], LinkKey())
+        values = {"actions": ["a", "b"], "bits_per_agent": 1, "seed": 1} | settings
+        self.maker.create("x", Settings.checked(values), 0)
+        with self.maker.store.open("x") as session:
+            self.controller.receive(setup_frame(session.bandit, "default"), 0)
+
+    def restart(self, save_as=None, load=None):
+        self.maker.database.close()
+        if save_as:
+            shutil.copytree(self.folder / "maker", self.folder / save_as)
+        if load:
+            shutil.rmtree(self.folder / "maker")
+            shutil.copytree(self.folder / load, self.folder / "maker")
+        self.maker = DecisionMaker(self.folder / "maker", [], LinkKey())
+
+    def decide(self, context, now=0):
+        return self.maker.decide("x", RoundRequest(Contexts.checked([context])), None, now).record
+
+    def close(self):
+        self.maker.database.close()
+        self.controller.database.close()
+
+
+def test_a_carried_round_does_not_pass_for_a_lost_one_with_the_same_actions(tmp_path):
+    with closing(Ends(tmp_path, delivery="external", actions=["only"])) as ends:
+        ends.restart(save_as="copy")
+        ends.controller.receive(ends.decide("lost").frame, 0)
+        ends.controller.reward("x", 1, [1], None, 0)
+        ends.restart(load="copy")
+        with pytest.raises(Conflict, match="already known"):
+            ends.controller.receive(ends.decide("new").frame, 0)
+        with pytest.raises(Invalid, match="check is wrong"):
+            ends.maker.receive(ends.controller.reports("x", 1)[0][1], 0, carried=True)
+
+
+def test_a_late_retire_frame_of_a_lost_history_erases_nothing(tmp_path):
+    with closing(Ends(tmp_path)) as ends:
+        ends.restart(save_as="copy")
+        (lane,) = ends.maker.delete("x")
+        late = ends.maker.next_entry(lane).body
+        ends.restart(load="copy")
+        ends.controller.receive((record := ends.decide("c")).frame, 0)
+        with pytest.raises(MissingState):
+            ends.controller.receive(late, 0)
+        assert ends.controller.fetch("x", 1, 0).frame == record.frame
+
+
+def test_a_wait_begun_on_a_fast_clock_ends_on_time(tmp_path):
+    with closing(Ends(tmp_path, reward_wait_seconds=10, default_reward=0)) as ends:
+        ends.maker.decide("x", RoundRequest(Contexts.checked(["c", "c"])), None, 86_400)
+        ends.maker.reward("x", 1, [1, None], None, 86_400)
+        for now in (5, 16):
+            for handle in ends.maker.due_bandits(now):
+                ends.maker.tick(handle, now)
+            with ends.maker.store.open("x") as session:
+                assert session.bandit.ledger.rewards_counted == (1 if now < 15 else 2)

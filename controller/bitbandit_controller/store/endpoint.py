@@ -1,5 +1,6 @@
 """The controller with its disk. Each method is one transaction, and time is an argument."""
 
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -34,6 +35,7 @@ from bitbandit_protocol.link.reports import (
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.rewards import RewardList, reward_array
+from bitbandit_serving.clock import ClockWatch
 from bitbandit_serving.link.delivery import DurableEndpoint
 from bitbandit_serving.storage.database import Database, Transaction
 from bitbandit_serving.storage.outbox import NO_ROUND, Entry, Lane
@@ -58,7 +60,7 @@ class Controller(DurableEndpoint):
     def __init__(self, data_dir: Path, link_key: LinkKey) -> None:
         self.database = Database(SCHEMA, data_dir)
         self.outbox, self.link_key = OUTBOX, link_key
-        self._registry = Registry()
+        self._registry, self.clock = Registry(), ClockWatch()
         # Handles share these, so that frames with made-up handles take no memory.
         self._locks = [threading.Lock() for _ in range(_LOCKS)]
 
@@ -142,6 +144,7 @@ class Controller(DurableEndpoint):
                 if held.setup.external and not isinstance(placed, int):
                     # No resume frame has come first, so a restore may show in no other way.
                     round_store.refuse_if_pruned(held, placed.round)
+                    round_store.refuse_if_overtaken(holdings, placed)
             except (MissingState, Pruned) as refusal:
                 refusal.position = holdings.position()
                 outer.enter_context(self._reporting_position(held.setup))
@@ -187,6 +190,7 @@ class Controller(DurableEndpoint):
                 raise Unknown(f"this controller has no round of {name!r} yet")
             served, touched = round_store.load(transaction, held, number)
             if not touched:
+                self.clock.note(now)
                 round_store.save_outcome(
                     transaction, served, now, now + held.setup.notice_ms / 1000
                 )
@@ -232,14 +236,16 @@ class Controller(DurableEndpoint):
 
     def due_bandits(self, now: float) -> list[int]:
         with self.database.transaction() as transaction:
-            return round_store.due_handles(transaction, now)
+            return round_store.due_handles(transaction, self.clock.horizon(now))
 
     def tick(self, handle: int, now: float) -> None:
         with self._locked(handle) as transaction:
+            if not round_store.due_notices(transaction, handle, math.inf):
+                return
+            held = self._registry.get(transaction, handle)
+            round_store.shorten_waits(transaction, handle, now + held.setup.notice_ms / 1000)
             for number in round_store.due_notices(transaction, handle, now):
-                served, _ = round_store.load(
-                    transaction, self._registry.get(transaction, handle), number
-                )
+                served, _ = round_store.load(transaction, held, number)
                 round_store.save_outcome(transaction, served, now)
                 self._queue(transaction, served, served.fetch_notice(), number)
 

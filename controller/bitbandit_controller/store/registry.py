@@ -115,6 +115,11 @@ class StoredHoldings:
         number: int | None = self.transaction.value(_LATEST, handle=self.held.setup.handle)
         return number
 
+    def has_later_round_of_other_salt(self, setup: Setup, number: int, salt: int) -> bool:
+        latest = self.latest_round() or 0
+        state = self.state(setup, latest) if latest > number else None
+        return state is not None and state.salt != salt
+
     def position(self, disputed_round: int = 0) -> bytes:
         """Packed, to go with a refusal."""
         return PositionReport(
@@ -198,6 +203,9 @@ class Registry:
         if same := [handle for handle, token, _ in rivals if token == setup.token]:
             self._add_version(StoredHoldings(transaction, self.get(transaction, same[0])), frame)
             return
+        for handle, _, retired in rivals:
+            if not (retired or setup.external):
+                self._refuse_unless_known(transaction, handle, 0)
         for handle, _, _ in rivals:
             self._retire(transaction, handle)
         if transaction.value(_COUNT) >= MAX_BANDITS:
@@ -263,11 +271,20 @@ class Registry:
     def retire(self, transaction: Transaction, frame: RetireFrame) -> None:
         row = transaction.row(_BANDIT, handle=frame.handle)
         if row is None or row[1] == frame.token:
+            if row and not row[2] and frame.frame_digest is not None:
+                self._refuse_unless_known(transaction, frame.handle, frame.frame_digest)
             self._retire(transaction, frame.handle)
             tombstone = {"name": row[0] if row else "", "token": frame.token, "retired": 1}
             transaction.put(
                 _UPDATE_BANDIT, _INSERT_BANDIT, handle=frame.handle, **tombstone, **_NEW_ROW
             )
+
+    def _refuse_unless_known(self, transaction: Transaction, handle: int, last_frame: int) -> None:
+        """Rounds are erased only by a sender who shows that it has seen the last of them."""
+        holdings = StoredHoldings(transaction, self.get(transaction, handle))
+        if holdings.own_position().frame_digest not in (0, last_frame):
+            cause = "this would erase rounds, so it needs a retire frame that cites the last one"
+            raise MissingState(cause, holdings.position())
 
     def _retire(self, transaction: Transaction, handle: int) -> None:
         transaction.write(_RETIRE, handle=handle, retired=1)

@@ -5,10 +5,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from bitbandit_controller.receiver import ServedRound
-from bitbandit_controller.store.registry import Registered, StoredHoldings
+from bitbandit_controller.store.registry import WAY_OUT, Registered, StoredHoldings
 from bitbandit_controller.store.tables import OUTBOX, bandits, outcomes, rounds
 from bitbandit_protocol.codes.reward_values import pack_rewards, unpack_rewards
 from bitbandit_protocol.errors import Pruned, Unknown
+from bitbandit_protocol.payloads.shared_round import SharedRound
 from bitbandit_protocol.retention import FINISHED, PRUNED_AT_ONCE, UNFINISHED, KeptRound, prunable
 from bitbandit_protocol.rewards import missing_count
 from bitbandit_serving.storage import blobs
@@ -31,6 +32,11 @@ _UPDATE_REWARDS = updating(outcomes, _KEYS, "complete", "rewards")
 _IS_DUE = outcomes.c.notice_at <= sa.bindparam("now")
 _DUE_HANDLES = sa.select(outcomes.c.handle).where(_IS_DUE).distinct()
 _DUE = sa.select(outcomes.c.number).where(_IS_DUE, outcomes.c.handle + 0 == sa.bindparam("handle"))
+_ENDS_LATER = (outcomes.c.notice_at > sa.bindparam("latest")) & (
+    outcomes.c.handle + 0 == sa.bindparam("handle")
+)
+_TOO_LONG = sa.select(outcomes.c.number).where(_ENDS_LATER).limit(1)
+_SHORTEN = outcomes.update().where(_ENDS_LATER).values(notice_at=sa.bindparam("latest"))
 _QUEUED = sa.exists().where(
     OUTBOX.table.c.handle == rounds.c.handle, OUTBOX.table.c.round == rounds.c.number
 )
@@ -56,6 +62,16 @@ _MARK_PRUNED = updating(bandits, ("handle",), "pruned_through", "untold")
 def refuse_if_pruned(held: Registered, number: int) -> None:
     if 1 <= number <= held.pruned_through:
         raise Pruned(f"round {number} is older than keep_rounds, and was pruned")
+
+
+def refuse_if_overtaken(holdings: StoredHoldings, shared: SharedRound) -> None:
+    """Later rounds from another start of the decision maker may be of a history that it lost."""
+    if shared.salt and holdings.has_later_round_of_other_salt(
+        shared.setup, shared.round, shared.salt
+    ):
+        raise Pruned(
+            f"this controller has later rounds from another start of the decision maker; {WAY_OUT}"
+        )
 
 
 def load(transaction: Transaction, held: Registered, number: int) -> tuple[ServedRound, bool]:
@@ -110,6 +126,12 @@ def due_handles(transaction: Transaction, now: float) -> list[int]:
 
 def due_notices(transaction: Transaction, handle: int, now: float) -> list[int]:
     return [number for (number,) in transaction.rows(_DUE, handle=handle, now=now)]
+
+
+def shorten_waits(transaction: Transaction, handle: int, latest: float) -> None:
+    """A wait that began while the clock was fast ends no later than one that begins now."""
+    if transaction.rows(_TOO_LONG, handle=handle, latest=latest):
+        transaction.write(_SHORTEN, handle=handle, latest=latest)
 
 
 def prune(transaction: Transaction, held: Registered, now: float) -> ServedRound | None:

@@ -16,8 +16,9 @@ from bitbandit_decision_maker.api import views
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.round.record import Round
+from bitbandit_decision_maker.store.announcing import Queued
 from bitbandit_decision_maker.store.bandit_store import Broken
-from bitbandit_decision_maker.store.endpoint import DecisionMaker, Played, Queued
+from bitbandit_decision_maker.store.endpoint import DecisionMaker, Played
 from bitbandit_decision_maker.store.session import Session
 from bitbandit_protocol.errors import Refusal, Unavailable, Unknown
 from bitbandit_protocol.limits import MAX_CONTEXTS, MAX_NAME_CHARACTERS

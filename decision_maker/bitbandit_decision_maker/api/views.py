@@ -11,10 +11,10 @@ from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER
 from bitbandit_decision_maker.round.meter import Meter
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_decision_maker.store import round_store
+from bitbandit_decision_maker.store.announcing import setup_frame
 from bitbandit_decision_maker.store.session import Session
 from bitbandit_decision_maker.store.tables import OUTBOX
 from bitbandit_protocol.codes.budget import budget_bytes
-from bitbandit_protocol.link.control import SetupFrame
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_serving.storage.outbox import Lane
 
@@ -25,10 +25,8 @@ def bandit_view(session: Session, key: LinkKey) -> View:
     bandit, frames = session.bandit, None
     if bandit.settings.delivery == "external":
         frames = {
-            name: b64encode(
-                key.seal(SetupFrame(channel.setup, bandit.next_round - 1).pack(), SELF_CONTAINED)
-            ).decode()
-            for name, channel in bandit.channels.items()
+            name: b64encode(key.seal(setup_frame(bandit, name), SELF_CONTAINED)).decode()
+            for name in bandit.channels
         }
     only = frames and (next(iter(frames.values())) if len(frames) == 1 else None)
     return {

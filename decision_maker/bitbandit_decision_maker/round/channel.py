@@ -1,6 +1,8 @@
 """What the decision maker holds for one pair of bandit and controller."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 from bitbandit_decision_maker.round.meter import Meter
 from bitbandit_protocol.link.frames import FROM_SETUP, OLDEST_CITABLE_ROUNDS, Citation
@@ -20,6 +22,8 @@ class Channel:
     meter: Meter = field(default_factory=Meter)
     # The controller has said that no more rewards will come for rounds up to this one.
     closed_through: int = 0
+    # Frames carry this until they cite a state that has it.
+    salt: int = 0
 
     def restart(self, setup: Setup) -> None:
         self.setup, self.encoder_memory = setup, b""
@@ -27,12 +31,21 @@ class Channel:
 
     def next_round(self, number: int, agents: int) -> tuple[SharedRound, Citation]:
         """What a round's frame builds on: the newest state that it can cite, or the set-up."""
-        setup, state, cited = self.setup, self.state, self.state_number
-        citation = Citation.of(setup.handle, agents, number, cited, state.agents or 0)
-        too_long = setup.allowance_bytes(agents, citation.size_bytes) < 0
-        if too_long or number - cited > OLDEST_CITABLE_ROUNDS:
-            state, citation = (
-                first_state(setup),
-                Citation.of(setup.handle, agents, number, FROM_SETUP, 0),
-            )
-        return SharedRound(setup, number, agents, state, citation.size_bytes), citation
+        setup, bases = self.setup, [(self.state, self.state_number)]
+        if number - self.state_number > OLDEST_CITABLE_ROUNDS:
+            bases = []
+        for salt in (self.salt, 0):
+            for state, cited in chain(bases, _from_setup(setup)):
+                new_salt = salt if salt != state.salt else 0
+                citation = Citation.of(
+                    setup.handle, agents, number, cited, state.agents or 0, new_salt
+                )
+                shared = SharedRound(setup, number, agents, state, citation.size_bytes, new_salt)
+                if shared.allowance_bytes >= 0:
+                    return shared, citation
+        raise AssertionError("the frame cap was checked against the header that cites the set-up")
+
+
+def _from_setup(setup: Setup) -> Iterator[tuple[State, int]]:
+    """A generator, since the first state is seldom needed and takes time to make."""
+    yield first_state(setup), FROM_SETUP

@@ -49,7 +49,7 @@ class Ledger:
         if record.due_at is None:
             # The controller tells of a fetch half a wait after it, and a round may arrive late.
             wait = settings.reward_wait_seconds
-            record.due_at = max(record.decided_at + wait, now + wait / 2)
+            record.due_at = max(min(record.decided_at, now) + wait, now + wait / 2)
         complete = len(given) == record.agents or not missing_count(record.rewards)
         return self.settle(record, settings) if complete or record.due_at <= now else None
 

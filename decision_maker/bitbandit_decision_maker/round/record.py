@@ -72,7 +72,8 @@ class Round:
 
     def shared(self) -> SharedRound:
         state = unpack_state(self.setup, self.cited_state)
-        return SharedRound(self.setup, self.number, self.agents, state, self.header.size_bytes)
+        size_bytes, salt = self.header.size_bytes, self.header.citation.salt
+        return SharedRound(self.setup, self.number, self.agents, state, size_bytes, salt)
 
     def decoded(self) -> Decoded:
         return decode(self.shared(), self.header.kind, self.frame[self.header.size_bytes :])

@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from bitbandit_decision_maker.store import round_store, tables
+from bitbandit_decision_maker.store import announcing, round_store, tables
 from bitbandit_decision_maker.store.bandit_store import WHOLE_BANDIT_SECONDS, Broken, issue
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_decision_maker.store.migrations import SCHEMA
@@ -78,7 +78,9 @@ def _restore_bandit(
             for row in sorted(_rows(source, tables.OUTBOX.table, old), key=itemgetter("id")):
                 message = row["round"], row["body"], row["bound_to"]
                 end.outbox.put(transaction, Lane(row["peer"], handle), *message, promised=True)
-            end.greet(session)
+            end.resume_bandit(session)
+            for controller in bandit.channels:
+                announcing.queue(session, controller, announcing.setup_frame(bandit, controller))
             return
         session.stored.token = token
         for controller, channel in bandit.channels.items():
@@ -87,7 +89,7 @@ def _restore_bandit(
             channel.restart(
                 replace(setup, version=setup.version + 1, first_round=bandit.next_round)
             )
-        end.announce(session, [channel.setup for channel in bandit.channels.values()])
+        announcing.announce(session, [channel.setup for channel in bandit.channels.values()])
 
 
 @contextmanager
@@ -125,7 +127,9 @@ def restore(end: DecisionMaker, path: Path, may_replace: bool, now: float) -> li
                 except Unknown:
                     transaction, replaced = stack.enter_context(end.database.transaction()), []
                 transaction.begin_writing()
-                end.retire(transaction, [each for each in replaced if each.handle != old_handle])
+                announcing.retire(
+                    transaction, [each for each in replaced if each.handle != old_handle]
+                )
                 _restore_bandit(end, transaction, source, old_handle, now)
     end.resume()
     return list(saved)

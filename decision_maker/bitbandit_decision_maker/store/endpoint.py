@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER, RoundRequest
 from bitbandit_decision_maker.round.record import Round, withdrawn_round
 from bitbandit_decision_maker.round.setups import with_seed
-from bitbandit_decision_maker.store import histories, intake, round_store
+from bitbandit_decision_maker.store import announcing, histories, intake, round_store
+from bitbandit_decision_maker.store.announcing import Queued, announce
 from bitbandit_decision_maker.store.bandit_store import BanditStore, Broken
 from bitbandit_decision_maker.store.migrations import SCHEMA
 from bitbandit_decision_maker.store.session import Session
@@ -18,7 +19,6 @@ from bitbandit_decision_maker.store.tables import OUTBOX
 from bitbandit_protocol.errors import Conflict, Invalid, MissingState, Pruned, Refusal, Unknown
 from bitbandit_protocol.link.control import (
     POSITION_PREFIX,
-    Position,
     PositionReport,
     RetireFrame,
     SetupFrame,
@@ -26,20 +26,17 @@ from bitbandit_protocol.link.control import (
 )
 from bitbandit_protocol.link.frames import FROM_SETUP
 from bitbandit_protocol.link.reports import Report
-from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.rest.settings import Settings
 from bitbandit_protocol.rewards import RewardList, reward_array
+from bitbandit_serving.clock import ClockWatch
 from bitbandit_serving.link.delivery import DurableEndpoint
-from bitbandit_serving.storage.database import Database, Transaction
+from bitbandit_serving.storage.database import Database
 from bitbandit_serving.storage.outbox import NO_ROUND, Entry, Lane
 
 _log = logging.getLogger("bitbandit.store")
-# The last entry that a change queued in each lane.
-Queued = dict[Lane, int]
 # A report for a busy bandit comes again later, and must not hold a thread until then.
 _REPORT_PATIENCE_SECONDS = 2
-_DIFFERENT_HISTORIES = "the controller holds rounds that the decision maker does not"
 
 
 class Played(NamedTuple):
@@ -59,6 +56,7 @@ class DecisionMaker(DurableEndpoint):
         self.store = BanditStore(self.database, link_key.tag_bytes)
         # By name: why a bandit cannot play in this run.
         self.faults: dict[str, str] = {}
+        self.clock = ClockWatch()
 
     def create(self, name: str, settings: Settings, now: float) -> Queued:
         self._check_budgets(settings.controller_bits)
@@ -70,11 +68,10 @@ class DecisionMaker(DurableEndpoint):
         with self.store.open(name) as session:
             if "controller_bits" in changes:
                 self._check_budgets(session.bandit.settings.changed(changes).controller_bits)
-            resumes = self._resume_frames(session)
+            self.resume_bandit(session)
             setups = session.bandit.configure(changes, partial(round_store.unlearned, session))
-            self._queue_resumes(session, resumes)
             session.save_settings()
-            queued = self.announce(session, list(setups.values())) | self._open_channels(session)
+            queued = announce(session, list(setups.values())) | self._open_channels(session)
         self.faults.pop(name, None)
         return queued
 
@@ -89,49 +86,22 @@ class DecisionMaker(DurableEndpoint):
 
     def _align(self, name: str) -> None:
         with self.store.open(name) as session:
-            resumes, setups = self._resume_frames(session), session.bandit.configure({})
-            if setups or set(self.controllers) - session.bandit.channels.keys():
-                self._queue_resumes(session, resumes)
-                self.announce(session, list(setups.values()))
+            bandit = session.bandit
+            if bandit.setups_for(bandit.settings) or set(self.controllers) - bandit.channels.keys():
+                self.resume_bandit(session)
+                announce(session, list(bandit.configure({}).values()))
                 self._open_channels(session)
         self.faults.pop(name, None)
 
-    def _resume_frames(self, session: Session) -> dict[str, bytes]:
-        """What must go before this process sends anything new: it may run on an older copy."""
-        if session.handle in self.store.resumed or session.bandit.settings.delivery != "push":
-            return {}
-        return {name: histories.resume_frame(session, name) for name in session.bandit.channels}
-
-    def _queue_resumes(self, session: Session, frames: dict[str, bytes]) -> None:
-        for controller, frame in frames.items():
-            self._queue_control(session, controller, frame)
-        self.store.resumed.add(session.handle)
-
-    def greet(self, session: Session) -> None:
-        """Tell each controller at once where a bandit stands, and of its set-up."""
-        self._queue_resumes(session, resumes := self._resume_frames(session))
-        for controller in resumes:
-            setup = session.bandit.channels[controller].setup
-            self._queue_control(
-                session, controller, SetupFrame(setup, session.bandit.next_round - 1).pack()
-            )
+    def resume_bandit(self, session: Session) -> None:
+        if session.handle not in self.store.resumed:
+            announcing.resume(session)
+            self.store.resumed.add(session.handle)
 
     def delete(self, name: str) -> Queued:
         with self.store.erasing(name) as (transaction, setups):
             self.faults.pop(name, None)
-            return self.retire(transaction, setups)
-
-    def retire(self, transaction: Transaction, setups: list[Setup]) -> Queued:
-        queued = {}
-        for setup in (each for each in setups if not each.external):
-            lane, frame = (
-                Lane(setup.controller, setup.handle),
-                RetireFrame(setup.handle, setup.token),
-            )
-            queued[lane] = self.outbox.put(
-                transaction, lane, NO_ROUND, frame.pack(), SELF_CONTAINED
-            )
-        return queued
+            return announcing.retire(transaction, setups)
 
     def _check_budgets(self, controller_bits: Mapping[str, float]) -> None:
         for controller in controller_bits:
@@ -147,24 +117,7 @@ class DecisionMaker(DurableEndpoint):
     def _open_channels(self, session: Session) -> Queued:
         bandit = session.bandit
         new = [name for name in self.controllers if name not in bandit.channels]
-        return self.announce(session, [bandit.open_channel(n, session.stored.token) for n in new])
-
-    def announce(self, session: Session, setups: list[Setup]) -> Queued:
-        """Store new set-ups, and queue those that are pushed."""
-        queued: Queued = {}
-        for setup in setups:
-            session.save_setup(setup)
-            frame = SetupFrame(setup, session.bandit.next_round - 1).pack()
-            queued |= self._queue_control(session, setup.controller, frame)
-        return queued
-
-    def _queue_control(self, session: Session, controller: str, frame: bytes) -> Queued:
-        channel, lane = session.bandit.channels[controller], Lane(controller, session.handle)
-        channel.meter.setup_bytes += len(frame) + self.link_key.tag_bytes
-        session.save_channel(controller)
-        if channel.setup.external:
-            return {}
-        return {lane: self.outbox.put(session.transaction, lane, NO_ROUND, frame, SELF_CONTAINED)}
+        return announce(session, [bandit.open_channel(n, session.stored.token) for n in new])
 
     def decide(
         self,
@@ -192,11 +145,10 @@ class DecisionMaker(DurableEndpoint):
             if earlier and earlier.number != replacing:
                 raise withdrawn_round(earlier.number)
             self.outbox.check_room(transaction, lane)
-            resumes = self._resume_frames(session)
+            self.resume_bandit(session)
             if controller not in bandit.channels:
                 self._open_channels(session)
             record = bandit.decide(request, now, partial(round_store.unlearned, session))
-            self._queue_resumes(session, resumes)
             if earlier:
                 round_store.free_key(session, earlier.number)
             round_store.add(session, record, idempotency_key)
@@ -213,73 +165,37 @@ class DecisionMaker(DurableEndpoint):
     def reward(
         self, name: str, number: int, rewards: RewardList, agents: Sequence[int] | None, now: float
     ) -> None:
+        self.clock.note(now)
         with self.store.open(name) as session:
             record = round_store.load(session, number)
             intake.take_rewards(session, record, reward_array(rewards, agents, record.agents), now)
-            session.save_channel(record.setup.controller)
 
     def receive(self, sealed: bytes, now: float, carried: bool = False) -> None:
         """Take a report. One that was `carried` by hand, or asks to merge, is never all lost."""
+        self.clock.note(now)
         data = self.link_key.strip(sealed)
         if data.startswith(POSITION_PREFIX):
             self.link_key.verify(sealed, SELF_CONTAINED)
-            self._take_position(PositionReport.unpack(data))
+            theirs = PositionReport.unpack(data)
+            with suppress(Unknown), self.store.open(theirs.position.handle) as session:
+                histories.take_position(session, theirs)
             return
-        report, disputed = Report.read(data), 0
+        report, refusal = Report.read(data), None
         # Word that a round is closed needs no round to land on.
         harmless = (Unknown, Pruned) if report.closes else ()
-        try:
-            with (
-                suppress(*harmless),
-                self.store.open(report.handle, _REPORT_PATIENCE_SECONDS) as session,
-            ):
-                record = round_store.load(session, report.round)
-                self.link_key.verify(sealed, binding(record.setup, record.number))
-                disputed = intake.take_report(
-                    session, record, report, carried or report.merges, now
-                )
-                if report.commits:
-                    round_store.unstage(session, report.round)
-        except (Conflict, Invalid):
-            if report.commits:
-                with self.store.open(report.handle) as session:
-                    round_store.unstage(session, report.round)
-            raise
-        if disputed:
-            raise Conflict(f"{disputed} agents already had other rewards; the rest were counted")
-
-    def _take_position(self, report: PositionReport) -> None:
-        with suppress(Unknown), self.store.open(report.position.handle) as session:
-            channel = session.bandit.channels.get(report.controller)
-            if not (channel and channel.setup.external):
-                return
-            if histories.lacks_only_a_state(session, report):
-                channel.restart(channel.setup)
-                session.save_channel(report.controller)
-            elif not histories.is_settled(channel.setup, report.position):
-                self._settle_histories(session, report.controller, report.position)
-
-    def _settle_histories(self, session: Session, controller: str, theirs: Position) -> None:
-        _log.warning(
-            "the ends' histories differ", extra={"bandit": session.bandit.name, "peer": controller}
-        )
-        transaction, lane = session.transaction, Lane(controller, session.handle)
-        while entries := self.outbox.first(transaction, lane, 64):
-            for entry in entries:
-                self._give_up(
-                    session,
-                    entry,
-                    withdrawn_round(entry.round) if entry.round else Conflict(_DIFFERENT_HISTORIES),
-                )
-        self.announce(session, [histories.start_again(session, controller, theirs)])
-
-    def _give_up(self, session: Session, entry: Entry, refusal: Refusal) -> None:
-        self.outbox.set_aside(session.transaction, entry, refusal)
-        round_store.withdraw(session, entry.lane.peer, entry.round, entry.round)
+        with (
+            suppress(*harmless),
+            self.store.open(report.handle, _REPORT_PATIENCE_SECONDS) as session,
+        ):
+            record = round_store.load(session, report.round)
+            self.link_key.verify(sealed, binding(record.setup, record.number))
+            refusal = intake.take_report(session, record, report, carried or report.merges, now)
+        if refusal:
+            raise refusal
 
     def due_bandits(self, now: float) -> list[int]:
         with self.database.transaction() as transaction:
-            return round_store.due_handles(transaction, now)
+            return round_store.due_handles(transaction, self.clock.horizon(now))
 
     def tick(self, handle: int, now: float) -> None:
         """A few rounds to a transaction, so that other bandits can write in between."""
@@ -287,6 +203,7 @@ class DecisionMaker(DurableEndpoint):
         while numbers:
             numbers = []
             with suppress(Unknown), self.store.open(handle) as session:
+                round_store.shorten_waits(session, now)
                 for number in (numbers := round_store.due(session, now)):
                     record = round_store.load(session, number)
                     session.save_evidence(session.bandit.settle(record))
@@ -294,13 +211,18 @@ class DecisionMaker(DurableEndpoint):
 
     def repairs(self, entry: Entry, lack: MissingState) -> list[bytes] | Refusal:
         """The round's set-up and the state that it cites: all that an empty controller needs."""
+        if entry.round == NO_ROUND and lack.position:
+            # A retire frame or a set-up would erase rounds, and we do mean it to.
+            held = PositionReport.unpack(lack.position).position
+            frame = RetireFrame(held.handle, held.token, held.frame_digest)
+            return [self.link_key.seal(frame.pack(), SELF_CONTAINED)]
         with suppress(Unknown, Pruned), self.store.open(entry.lane.handle) as session:
             record = round_store.load(session, entry.round)
             setup, seal = record.setup, self.link_key.seal
             if lack.position:
                 theirs = PositionReport.unpack(lack.position).position
                 if histories.holds_other_rounds(session, setup.controller, theirs, record.number):
-                    return Conflict(_DIFFERENT_HISTORIES, lack.position)
+                    return Conflict(histories.DIFFERENT_HISTORIES, lack.position)
             messages = [seal(SetupFrame(setup, record.number).pack(), SELF_CONTAINED)]
             cited = record.header.state_number(record.number)
             if cited != FROM_SETUP and entry.body == record.frame:
@@ -323,10 +245,10 @@ class DecisionMaker(DurableEndpoint):
                 if entry.id in (
                     each.id for each in self.outbox.first(session.transaction, entry.lane)
                 ):
-                    self._give_up(session, entry, refusal)
+                    histories.give_up(session, entry, refusal)
                     if refusal.position:
                         theirs = PositionReport.unpack(refusal.position).position
-                        self._settle_histories(session, entry.lane.peer, theirs)
+                        histories.settle(session, entry.lane.peer, theirs)
         except Unknown:
             with self.database.transaction() as transaction:
                 self.outbox.set_aside(transaction, entry, refusal)

@@ -3,24 +3,52 @@
 It happens when an end's data is put back from an older copy. `docs/wire-format.md` has the rules.
 """
 
+import logging
 import secrets
 from dataclasses import replace
 
+from bitbandit_decision_maker.round.record import withdrawn_round
 from bitbandit_decision_maker.store import round_store, totals
+from bitbandit_decision_maker.store.announcing import announce
 from bitbandit_decision_maker.store.bandit_store import TOKEN_RANDOM_BITS
 from bitbandit_decision_maker.store.session import Session
+from bitbandit_decision_maker.store.tables import OUTBOX
+from bitbandit_protocol.errors import Conflict, Refusal
 from bitbandit_protocol.link.checks import frame_digest
-from bitbandit_protocol.link.control import Position, PositionReport, ResumeFrame
+from bitbandit_protocol.link.control import Position, PositionReport
 from bitbandit_protocol.link.setup import Setup
+from bitbandit_serving.storage.outbox import Entry, Lane
+
+_log = logging.getLogger("bitbandit.store")
+DIFFERENT_HISTORIES = "the controller holds rounds that the decision maker does not"
 
 
-def resume_frame(session: Session, controller: str) -> bytes:
-    setup = session.bandit.channels[controller].setup
-    number, frame = round_store.last_standing(session, controller, session.bandit.rounds)
-    last = max(number, setup.first_round - 1)
-    digest = frame_digest(frame if last == number else None)
-    position = Position(setup.handle, setup.token, setup.version, setup.digest, last, digest)
-    return ResumeFrame(position, secrets.randbits(56)).pack()
+def take_position(session: Session, report: PositionReport) -> None:
+    """With external delivery, a controller that refused a frame says so in a report."""
+    channel = session.bandit.channels.get(report.controller)
+    if not (channel and channel.setup.external):
+        return
+    if _lacks_only_a_state(session, report):
+        channel.restart(channel.setup)
+        session.save_channel(report.controller)
+    elif not _is_settled(channel.setup, report.position):
+        settle(session, report.controller, report.position)
+
+
+def settle(session: Session, controller: str, theirs: Position) -> None:
+    _log.warning(
+        "the ends' histories differ", extra={"bandit": session.bandit.name, "peer": controller}
+    )
+    while entries := OUTBOX.first(session.transaction, Lane(controller, session.handle), 64):
+        for entry in entries:
+            refusal = withdrawn_round(entry.round) if entry.round else Conflict(DIFFERENT_HISTORIES)
+            give_up(session, entry, refusal)
+    announce(session, [_start_again(session, controller, theirs)])
+
+
+def give_up(session: Session, entry: Entry, refusal: Refusal) -> None:
+    OUTBOX.set_aside(session.transaction, entry, refusal)
+    round_store.withdraw(session, entry.lane.peer, entry.round, entry.round)
 
 
 def holds_other_rounds(session: Session, controller: str, theirs: Position, sending: int) -> bool:
@@ -35,14 +63,14 @@ def holds_other_rounds(session: Session, controller: str, theirs: Position, send
     return (number, frame_digest(frame)) != (theirs.last_round, theirs.frame_digest)
 
 
-def is_settled(setup: Setup, theirs: Position) -> bool:
+def _is_settled(setup: Setup, theirs: Position) -> bool:
     """Whether `setup` already answers this position, so that the controller only has to get it."""
     if theirs.token != setup.token or not theirs.setup_digest:
         return theirs.token <= setup.token
     return setup.version > theirs.setup_version and setup.first_round > theirs.last_round
 
 
-def lacks_only_a_state(session: Session, report: PositionReport) -> bool:
+def _lacks_only_a_state(session: Session, report: PositionReport) -> bool:
     """Whether the controller agrees with us, and could read a frame that cites the set-up."""
     bandit, theirs = session.bandit, report.position
     setup = bandit.channels[report.controller].setup
@@ -51,7 +79,7 @@ def lacks_only_a_state(session: Session, report: PositionReport) -> bool:
     return not holds_other_rounds(session, report.controller, theirs, bandit.next_round)
 
 
-def start_again(session: Session, controller: str, theirs: Position) -> Setup:
+def _start_again(session: Session, controller: str, theirs: Position) -> Setup:
     """A set-up past all that either end has used. Rounds that never arrived are withdrawn first."""
     bandit, channel = session.bandit, session.bandit.channels[controller]
     token, fork, shared = channel.setup.token, None, 0

@@ -7,7 +7,7 @@ from bitbandit_decision_maker.store import round_store
 from bitbandit_decision_maker.store.session import Session
 from bitbandit_decision_maker.store.tables import OUTBOX
 from bitbandit_protocol.arrays import Floats
-from bitbandit_protocol.errors import Pruned, Unavailable
+from bitbandit_protocol.errors import Conflict, Invalid, Pruned, Refusal, Unavailable
 from bitbandit_protocol.link.reports import Report
 from bitbandit_protocol.rewards import conflicts
 from bitbandit_serving.storage.outbox import Lane
@@ -15,18 +15,41 @@ from bitbandit_serving.storage.outbox import Lane
 
 def take_rewards(session: Session, record: Round, rewards: Floats, now: float) -> bool:
     """Returns whether they told anything new."""
-    known = record.rewards
+    known, controller = record.rewards, record.setup.controller
+    confirmed = session.bandit.channels[controller].state_number
     evidence = session.bandit.reward(record, rewards, now)
     assert record.rewards is not None
     is_news = known is None or evidence or not np.array_equal(known, record.rewards, equal_nan=True)
     if is_news:
         round_store.save_outcome(session, record)
         session.save_evidence(evidence)
+    if session.bandit.channels[controller].state_number != confirmed:
+        session.save_channel(controller)
     return bool(is_news)
 
 
-def take_report(session: Session, record: Round, report: Report, lenient: bool, now: float) -> int:
-    """Returns how many rewards were left out for a conflict. Unless `lenient`, one refuses all."""
+def take_report(
+    session: Session, record: Round, report: Report, lenient: bool, now: float
+) -> Refusal | None:
+    """Returns a refusal that must wait for the commit. Unless `lenient`, a conflict refuses all."""
+    try:
+        disputed = _count_report(session, record, report, lenient, now)
+    except (Conflict, Invalid) as refusal:
+        if not report.commits:
+            raise
+        round_store.unstage(session, report.round)
+        return refusal
+    if report.commits:
+        round_store.unstage(session, report.round)
+    if disputed:
+        return Conflict(f"{disputed} agents already had other rewards; the rest were counted")
+    return None
+
+
+def _count_report(
+    session: Session, record: Round, report: Report, lenient: bool, now: float
+) -> int:
+    """Returns how many rewards were left out for a conflict."""
     channel = session.bandit.channels[record.setup.controller]
     is_news, disputed = True, 0
     if report.closes:

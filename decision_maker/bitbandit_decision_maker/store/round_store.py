@@ -56,6 +56,11 @@ _DUE = (
     .order_by(outcomes.c.due_at)
     .limit(_SETTLED_AT_ONCE)
 )
+_ENDS_LATER = (outcomes.c.due_at > sa.bindparam("latest")) & (
+    outcomes.c.handle + 0 == sa.bindparam("handle")
+)
+_TOO_LONG = sa.select(outcomes.c.number).where(_ENDS_LATER).limit(1)
+_SHORTEN = outcomes.update().where(_ENDS_LATER).values(due_at=sa.bindparam("latest"))
 _UNLEARNED = (
     sa.select(rounds.c.number)
     .select_from(_JOINED)
@@ -247,6 +252,13 @@ def due_handles(transaction: Transaction, now: float) -> list[int]:
 def due(session: Session, now: float) -> list[int]:
     """The first few rounds whose wait is over."""
     return [number for (number,) in session.transaction.rows(_DUE, handle=session.handle, now=now)]
+
+
+def shorten_waits(session: Session, now: float) -> None:
+    """A wait that began while the clock was fast ends no later than one that begins now."""
+    place = {"handle": session.handle, "latest": now + session.bandit.settings.reward_wait_seconds}
+    if session.transaction.rows(_TOO_LONG, **place):
+        session.transaction.write(_SHORTEN, **place)
 
 
 def waiting(session: Session) -> int:

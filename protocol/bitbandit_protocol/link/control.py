@@ -58,9 +58,13 @@ class StateFrame:
 class RetireFrame:
     handle: int
     token: int
+    # That of the controller's last round, which a late copy from a lost history cannot know.
+    # None on a lossy link, where no answer comes back to learn it from.
+    frame_digest: int | None = None
 
     def pack(self) -> bytes:
-        return _message(ControlType.RETIRE, self.handle, self.token)
+        proof = () if self.frame_digest is None else (self.frame_digest,)
+        return _message(ControlType.RETIRE, self.handle, self.token, *proof)
 
 
 @dataclass(frozen=True)
@@ -163,7 +167,8 @@ def read_control(frame: bytes) -> Control:
         case ControlType.STATE:
             message = StateFrame.read(reader)
         case ControlType.RETIRE:
-            message = RetireFrame(reader.read_varint(), reader.read_varint())
+            handle, token = reader.read_varint(), reader.read_varint()
+            message = RetireFrame(handle, token, reader.read_varint() if reader.left_bits else None)
         case ControlType.RESUME:
             message = ResumeFrame(Position.read(reader), reader.read_varint())
         case _:

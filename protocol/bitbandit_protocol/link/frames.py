@@ -18,6 +18,10 @@ LONGEST_HEADER_BYTES = 24
 # The first byte's detail holds an age of up to this, and a flag for whether N is given.
 _SHORT_AGE = 3
 _GIVES_AGENTS = 0b100
+# With this detail, a field of its own holds the age, and flags for N and for a salt.
+_LONG_FORM = 4
+_FORM_AGENTS, _FORM_SALT, _FORM_AGE_SHIFT = 0b01, 0b10, 2
+SALT_BITS = 16
 # From this age on, as when it cites the set-up, a frame gives two bytes of its round and not one.
 _LONG_AGE = 64
 
@@ -59,24 +63,38 @@ class Citation:
     round_low_bits: int
     # None if it cites the set-up.
     state_age: int | None
+    # Not 0 if the frame brings a new salt: see `State.salt`.
+    salt: int = 0
 
     @classmethod
-    def of(cls, handle: int, agents: int, number: int, state: int, cited_agents: int) -> "Citation":
+    def of(
+        cls, handle: int, agents: int, number: int, state: int, cited_agents: int, salt: int = 0
+    ) -> "Citation":
         """`state` is the round that made the cited state, or FROM_SETUP."""
         age = None if state == FROM_SETUP else number - state
-        implied = age is not None and 0 < age <= _SHORT_AGE and agents == cited_agents
-        return cls(handle, None if implied else agents, number % 256 ** _round_bytes(age), age)
+        given = None if age and agents == cited_agents else agents
+        return cls(handle, given, number % 256 ** _round_bytes(age), age, salt)
+
+    @property
+    def _detail(self) -> int:
+        if self.salt or (age := self.state_age) == 0 or (age or 0) > _SHORT_AGE:
+            return _LONG_FORM
+        return 0 if age is None else (self.agents is not None) * _GIVES_AGENTS | age
 
     @cached_property
     def spans(self) -> list[tuple[str, bytes, int]]:
         """The fields after the check: each one's name, bytes and value."""
         age, low = self.state_age, self.round_low_bits
         spans = [("handle", varint(self.handle), self.handle)]
-        if age is not None and not 0 < age <= _SHORT_AGE:
-            spans.append(("state age", varint(age), age))
+        if self._detail == _LONG_FORM:
+            flags = (self.agents is not None) * _FORM_AGENTS | bool(self.salt) * _FORM_SALT
+            form = (0 if age is None else age + 1) << _FORM_AGE_SHIFT | flags
+            spans.append(("state age and flags", varint(form), form))
         spans.append(("round", low.to_bytes(_round_bytes(age)), low))
         if self.agents is not None:
             spans.append(("agents", varint(self.agents), self.agents))
+        if self.salt:
+            spans.append(("salt", self.salt.to_bytes(SALT_BITS // 8), self.salt))
         return spans
 
     @property
@@ -84,10 +102,7 @@ class Citation:
         return 1 + CHECK_BYTES + sum(len(data) for _, data, _ in self.spans)
 
     def frame(self, kind: Kind, payload: bytes, context: int) -> bytes:
-        detail, age = 0, self.state_age
-        if age is not None:
-            detail = (self.agents is not None) * _GIVES_AGENTS | (age if age <= _SHORT_AGE else 0)
-        first, rest = first_byte(kind, detail), b"".join(data for _, data, _ in self.spans)
+        first, rest = first_byte(kind, self._detail), b"".join(data for _, data, _ in self.spans)
         return first + check_of(first + rest + payload, context) + rest + payload
 
 
@@ -109,12 +124,18 @@ class Header:
             raise reader.malformed(f"it is a {kind.name.lower()} message, not a round")
         reader.read(8 * CHECK_BYTES)
         handle, age = reader.read_varint(), detail & _SHORT_AGE or None
-        if detail == _GIVES_AGENTS and (age := reader.read_varint()) > OLDEST_CITABLE_ROUNDS:
+        gives_agents, salted = detail & _GIVES_AGENTS or age is None, 0
+        if detail == _LONG_FORM:
+            form = reader.read_varint()
+            gives_agents, salted = form & _FORM_AGENTS, form & _FORM_SALT
+            age = (form >> _FORM_AGE_SHIFT) - 1 if form >> _FORM_AGE_SHIFT else None
+        if (age or 0) > OLDEST_CITABLE_ROUNDS:
             raise reader.malformed(f"it cites a state over {OLDEST_CITABLE_ROUNDS} rounds old")
         low_bits = reader.read(8 * _round_bytes(age))
-        agents = read_agents(reader) if detail & _GIVES_AGENTS or age is None else None
+        agents = read_agents(reader) if gives_agents else None
+        citation = Citation(handle, agents, low_bits, age, reader.read(SALT_BITS) if salted else 0)
         refuse_odd_parity(frame, "frame")
-        return cls(kind, Citation(handle, agents, low_bits, age), reader.position // 8)
+        return cls(kind, citation, reader.position // 8)
 
     def possible_rounds(self, highest_known: int) -> Iterable[int]:
         """The rounds with these low bits, latest first. The check tells which one it is."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from bitbandit_protocol.codes.bits import BitReader
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_AGENTS
-from bitbandit_protocol.link.frames import Kind
+from bitbandit_protocol.link.frames import SALT_BITS, Kind
 from bitbandit_protocol.link.setup import Setup, StateKind
 from bitbandit_protocol.payloads import cluster, format_one, indices, raw, trellis
 from bitbandit_protocol.payloads.codebook import Codebook
@@ -50,8 +50,11 @@ def first_state(setup: Setup) -> State:
 
 def unpack_state(setup: Setup, data: bytes) -> State:
     reader = BitReader(data, "state")
-    agents = None if setup.format_one else reader.read_number("round's size", 0, MAX_AGENTS)
+    agents, salt = None, 0
+    if not setup.format_one:
+        agents = reader.read_number("round's size", 0, MAX_AGENTS)
+        salt = reader.read_number("salt", 0, 2**SALT_BITS - 1)
     kind: type[Model] = Codebook
     if setup.state_kind == StateKind.ACTION_SHARES:
         kind = Marginal if setup.format_one else Shares
-    return State(kind.unpack(reader.read_rest(), len(setup.actions)), agents)
+    return State(kind.unpack(reader.read_rest(), len(setup.actions)), agents, salt)

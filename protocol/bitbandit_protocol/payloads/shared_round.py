@@ -23,10 +23,15 @@ class State:
     model: Model
     # That round's size, which a frame of the same size leaves out. None in format 1.
     agents: int | None
+    # A random number from the decision maker's last start, where no resume frame can go first.
+    # Checks cover it, so a round cannot pass for one that a restore lost.
+    salt: int = 0
 
     @cached_property
     def packed(self) -> bytes:
-        return (b"" if self.agents is None else varint(self.agents)) + self.model.packed
+        if self.agents is None:
+            return self.model.packed
+        return varint(self.agents) + varint(self.salt) + self.model.packed
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ class SharedRound:
     agents: int
     state: State
     header_bytes: int
+    # Not 0 if the frame brings a new salt.
+    salt: int = 0
 
     @property
     def action_count(self) -> int:
@@ -58,7 +65,8 @@ class SharedRound:
         return round_key(self.setup.seed, self.round, purpose)
 
     def state_after(self, decoded: "Decoded") -> State:
-        return State(decoded.model, None if self.setup.format_one else self.agents)
+        agents = None if self.setup.format_one else self.agents
+        return State(decoded.model, agents, self.salt or self.state.salt)
 
 
 @dataclass(frozen=True)

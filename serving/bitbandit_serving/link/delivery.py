@@ -95,7 +95,10 @@ def attempt(end: DurableEndpoint, entry: Entry) -> Generator[bytes, Refusal | No
     """
     sealed = [end.link_key.seal(message, entry.bound_to) for message in entry.messages]
     answer = yield from _each_of(sealed)
-    if isinstance(answer, MissingState) and (repairs := end.repairs(entry, answer)):
+    # A set-up may replace two bandits, one by name and one by handle.
+    for _ in range(2):
+        if not (isinstance(answer, MissingState) and (repairs := end.repairs(entry, answer))):
+            break
         if isinstance(repairs, Refusal):
             return repairs
         end.count_resent(entry.lane, sum(map(len, sealed)))
