@@ -99,7 +99,7 @@ class Receiver:
         )
 
     def _refuse_if_void(self, number: int) -> None:
-        if any(setup.fork and setup.fork[0] < number < setup.first_round for setup in self.setups):
+        if any(setup.fork and setup.fork[0] < number < setup.fork[2] for setup in self.setups):
             raise Pruned(f"round {number} was withdrawn when the decision maker was restored")
 
     def _basis(

@@ -115,7 +115,8 @@ class Bandit:
         setups = {}
         for controller, channel in self.channels.items():
             setup = setup_from(settings, scheme, channel.setup, self.tag_bytes)
-            if afresh or setup != replace(channel.setup, fork=None):
+            setup = replace(setup, fork=channel.setup.fork)
+            if afresh or setup != channel.setup:
                 version, first_round = setup.version + 1, self.next_round
                 setups[controller] = replace(setup, version=version, first_round=first_round)
         return setups

@@ -42,6 +42,12 @@ class MissingState(Conflict):
     code = "missing-state"
 
 
+class Occupied(Conflict):
+    """The frame would erase rounds. It must follow a retire frame that cites the last of them."""
+
+    code = "occupied"
+
+
 class Pruned(Refusal, LookupError):
     code = "pruned"
 

@@ -203,7 +203,7 @@ def _options():
 
 
 def _capped():
-    script = Script(handle=6, token=10, name="p", max_frame_bytes=12, first_round=3, fork=(0, 0))
+    script = Script(handle=6, token=10, name="p", max_frame_bytes=12, first_round=3, fork=(0, 0, 3))
     script.round("after a fork", Kind.RAW, 3, 3, _raw("012"))
     script.report("parts, and their commit", 3, [0.5, 0.25, 0.75])
     return script

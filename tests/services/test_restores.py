@@ -13,7 +13,7 @@ from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.store.announcing import setup_frame
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
-from bitbandit_protocol.errors import Conflict, Invalid, MissingState
+from bitbandit_protocol.errors import Conflict, Invalid, Occupied
 from bitbandit_protocol.link.tags import LinkKey
 from bitbandit_protocol.rest.settings import Settings
 from tests.rig import assert_problem, eventually, kill, restart, running
@@ -215,7 +215,7 @@ def test_a_late_retire_frame_of_a_lost_history_erases_nothing(tmp_path):
         late = ends.maker.next_entry(lane).body
         ends.restart(load="copy")
         ends.controller.receive((record := ends.decide("c")).frame, 0)
-        with pytest.raises(MissingState):
+        with pytest.raises(Occupied):
             ends.controller.receive(late, 0)
         assert ends.controller.fetch("x", 1, 0).frame == record.frame
 

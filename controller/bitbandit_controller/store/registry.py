@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from bitbandit_controller.receiver import Receiver
 from bitbandit_controller.store.tables import OUTBOX, bandits, outcomes, rounds, setups, states
-from bitbandit_protocol.errors import Conflict, MissingState, Pruned, Unavailable, Unknown
+from bitbandit_protocol.errors import Conflict, MissingState, Occupied, Pruned, Unavailable, Unknown
 from bitbandit_protocol.limits import MAX_BANDITS
 from bitbandit_protocol.link.checks import frame_digest
 from bitbandit_protocol.link.control import (
@@ -136,18 +136,18 @@ class StoredHoldings:
     def void_lost_history(self, setup: Setup) -> None:
         """Drop the rounds that a new set-up says the decision maker no longer has."""
         assert setup.fork
-        shared_through, digest = setup.fork
+        shared_through, digest, resumed_at = setup.fork
         if frame_digest(self.frame(shared_through)) != digest:
             shared_through = 0
         for statement in _DELETE_BETWEEN.values():
-            span = {"after": shared_through, "before": setup.first_round}
+            span = {"after": shared_through, "before": resumed_at}
             self.transaction.write(statement, handle=setup.handle, **span)
 
     def drop_unused_setups(self) -> None:
         """Those that no round was played under, and those whose rounds have all been pruned."""
         known, gone = self.held.receiver.setups, self.held.pruned_through + 1
         for setup, later in list(pairwise(known)):
-            unplayed = later.first_round == setup.first_round and not setup.fork
+            unplayed = later.first_round == setup.first_round and setup.fork in (None, later.fork)
             if later.first_round <= gone or unplayed:
                 self.transaction.write(_DELETE_SETUP, handle=setup.handle, version=setup.version)
                 known.remove(setup)
@@ -284,7 +284,7 @@ class Registry:
         holdings = StoredHoldings(transaction, self.get(transaction, handle))
         if holdings.own_position().frame_digest not in (0, last_frame):
             cause = "this would erase rounds, so it needs a retire frame that cites the last one"
-            raise MissingState(cause, holdings.position())
+            raise Occupied(cause, holdings.position())
 
     def _retire(self, transaction: Transaction, handle: int) -> None:
         transaction.write(_RETIRE, handle=handle, retired=1)

@@ -20,7 +20,6 @@ from bitbandit_protocol.errors import Conflict, Invalid, MissingState, Pruned, R
 from bitbandit_protocol.link.control import (
     POSITION_PREFIX,
     PositionReport,
-    RetireFrame,
     SetupFrame,
     StateFrame,
 )
@@ -32,7 +31,7 @@ from bitbandit_protocol.rewards import RewardList, reward_array
 from bitbandit_serving.clock import ClockWatch
 from bitbandit_serving.link.delivery import DurableEndpoint
 from bitbandit_serving.storage.database import Database
-from bitbandit_serving.storage.outbox import NO_ROUND, Entry, Lane
+from bitbandit_serving.storage.outbox import Entry, Lane
 
 _log = logging.getLogger("bitbandit.store")
 # A report for a busy bandit comes again later, and must not hold a thread until then.
@@ -211,11 +210,6 @@ class DecisionMaker(DurableEndpoint):
 
     def repairs(self, entry: Entry, lack: MissingState) -> list[bytes] | Refusal:
         """The round's set-up and the state that it cites: all that an empty controller needs."""
-        if entry.round == NO_ROUND and lack.position:
-            # A retire frame or a set-up would erase rounds, and we do mean it to.
-            held = PositionReport.unpack(lack.position).position
-            frame = RetireFrame(held.handle, held.token, held.frame_digest)
-            return [self.link_key.seal(frame.pack(), SELF_CONTAINED)]
         with suppress(Unknown, Pruned), self.store.open(entry.lane.handle) as session:
             record = round_store.load(session, entry.round)
             setup, seal = record.setup, self.link_key.seal

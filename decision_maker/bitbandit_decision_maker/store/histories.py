@@ -90,7 +90,7 @@ def _start_again(session: Session, controller: str, theirs: Position) -> Setup:
         shared, frame = round_store.last_standing(
             session, controller, bandit.rounds, heard_of=channel.setup.external
         )
-        fork = shared, frame_digest(frame)
+        fork = shared, frame_digest(frame), max(bandit.next_round, theirs.last_round + 1)
     round_store.withdraw(session, controller, shared + 1, bandit.rounds)
     bandit.skipped_through = max(bandit.skipped_through, theirs.last_round)
     version = max(channel.setup.version, theirs.setup_version) + 1

@@ -73,9 +73,10 @@ class Setup:
     # The trellis's window has this many bits for one agent, and one fewer each time the round
     # doubles, within the two bounds.
     window_bits: tuple[int, int, int] = (0, 0, 0)
-    # Set if the ends' histories differed: the last round that they share, and its frame's digest.
-    # The rounds between that and `first_round` are void.
-    fork: tuple[int, int] | None = None
+    # Set if the ends' histories differed: the last round that they share, its frame's digest, and
+    # the round at which play went on. Those between are void. Later versions repeat it, since a
+    # lossy link may bring only those.
+    fork: tuple[int, int, int] | None = None
 
     def allowance_bytes(self, agents: int, header_bytes: int) -> int:
         """The longest payload for a round: the budget, or what the frame cap leaves of it."""
@@ -194,7 +195,7 @@ def _read_option(tag: _Option, value: BitReader, action_count: int) -> dict[str,
         case _Option.FALLBACK:
             return {"fallback": value.read_number("fallback", 0, action_count - 1)}
         case _Option.FORK:
-            return {"fork": (value.read_varint(), value.read_varint())}
+            return {"fork": tuple(value.read_varint() for _ in range(3))}
         case _Option.WINDOW:
             return {"window_bits": read_window(value)}
         case _Option.UNIFORM_PLAY:

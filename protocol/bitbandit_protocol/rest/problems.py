@@ -14,6 +14,7 @@ STATUSES: dict[type[Refusal], int] = {
     errors.TimedOut: 408,
     errors.Conflict: 409,
     errors.MissingState: 409,
+    errors.Occupied: 409,
     errors.Pruned: 410,
     errors.TooLarge: 413,
     errors.Invalid: 422,

@@ -10,12 +10,14 @@ from bitbandit_protocol.errors import (
     Conflict,
     Invalid,
     MissingState,
+    Occupied,
     Pruned,
     Refusal,
     TooLarge,
     Unknown,
 )
-from bitbandit_protocol.link.tags import LinkKey
+from bitbandit_protocol.link.control import PositionReport, RetireFrame
+from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey
 from bitbandit_serving.storage.database import Database, Transaction
 from bitbandit_serving.storage.outbox import Entry, Lane, Outbox
 
@@ -94,24 +96,33 @@ def attempt(end: DurableEndpoint, entry: Entry) -> Generator[bytes, Refusal | No
     Returns None once the entry has arrived, or its final refusal. Raises LinkDown to try later.
     """
     sealed = [end.link_key.seal(message, entry.bound_to) for message in entry.messages]
-    answer = yield from _each_of(sealed)
-    # A set-up may replace two bandits, one by name and one by handle.
-    for _ in range(2):
-        if not (isinstance(answer, MissingState) and (repairs := end.repairs(entry, answer))):
-            break
+    answer = yield from _each_of(end, sealed)
+    if isinstance(answer, MissingState) and (repairs := end.repairs(entry, answer)):
         if isinstance(repairs, Refusal):
             return repairs
         end.count_resent(entry.lane, sum(map(len, sealed)))
-        if (answer := (yield from _each_of(repairs))) and not answer.position:
+        if (answer := (yield from _each_of(end, repairs))) and not answer.position:
             raise LinkDown(f"the other end refused to be set up again: {answer}", sent=False)
-        answer = answer or (yield from _each_of(sealed))
-    if answer and (isinstance(answer, MissingState) or not isinstance(answer, _FINAL_REFUSALS)):
+        answer = answer or (yield from _each_of(end, sealed))
+    if answer and (
+        isinstance(answer, MissingState | Occupied) or not isinstance(answer, _FINAL_REFUSALS)
+    ):
         raise LinkDown(f"the other end answered: {answer}", sent=True)
     return answer
 
 
-def _each_of(messages: list[bytes]) -> Generator[bytes, Refusal | None, Refusal | None]:
+def _each_of(
+    end: DurableEndpoint, messages: list[bytes]
+) -> Generator[bytes, Refusal | None, Refusal | None]:
     for message in messages:
-        if answer := (yield message):
+        answer = yield message
+        # A set-up may replace two bandits, one by name and one by handle.
+        for _ in range(2):
+            if isinstance(answer, Occupied):
+                held = PositionReport.unpack(answer.position).position
+                retire = RetireFrame(held.handle, held.token, held.frame_digest).pack()
+                yield end.link_key.seal(retire, SELF_CONTAINED)
+                answer = yield message
+        if answer:
             return answer
     return None
