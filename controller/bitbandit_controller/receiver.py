@@ -110,9 +110,9 @@ class Receiver:
             return None
         cited = header.state_number(number)
         state = first_state(setup) if cited == FROM_SETUP else held.state(setup, cited)
-        if state is None or not (agents := header.citation.agents or state.agents):
+        if state is None or not (header.citation.agents or state.agents):
             return None
-        shared = SharedRound(setup, number, agents, state, header.size_bytes, header.citation.salt)
+        shared = SharedRound.of(setup, number, state, header.citation, header.size_bytes)
         return shared if header.was_built_on(frame, shared.context, setup.version) else None
 
     def decode(self, shared: SharedRound, kind: Kind, frame: bytes, held: Holdings) -> ServedRound:

@@ -14,6 +14,7 @@ import numpy as np
 from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput, Scheme
 from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.learning.evidence import Evidence
+from bitbandit_decision_maker.learning.steadiness import Steadiness
 from bitbandit_decision_maker.registry import BUILT_IN, Registry
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.request.round_request import RoundRequest
@@ -121,7 +122,9 @@ class Bandit:
                 setups[controller] = replace(setup, version=version, first_round=first_round)
         return setups
 
-    def beliefs(self, contexts: Contexts, key: int) -> RoundBeliefs:
+    def beliefs(
+        self, contexts: Contexts, key: int, steadiness: Steadiness | None = None
+    ) -> RoundBeliefs:
         in_flight, probing = (
             self.in_flight.plays[self.live],
             self.ledger.reporting.may_hide_failures,
@@ -135,6 +138,7 @@ class Bandit:
             contexts,
             in_flight,
             probing,
+            steadiness,
         )
 
     def _check_contexts(self, table: ContextTable, waiting: Waiting) -> None:
@@ -153,10 +157,25 @@ class Bandit:
         check_cap(setup, agents, self.tag_bytes)
         self._check_contexts(contexts.table, waiting)
 
-        shared, citation = channel.next_round(number, agents)
-        beliefs = self.beliefs(contexts, shared.key(Purpose.LEARNER))
+        persistence, remembers = (
+            channel.persistence,
+            self.scheme.codes_fleets and setup.state_kind == 1,
+        )
+        if remembers:
+            persistence.see_contexts(contexts, None)
+        is_fleet = remembers and (persistence.is_fleet or self.settings.switch_cost > 0)
+        shared, citation = channel.next_round(number, agents, is_fleet)
+        steadiness = (
+            Steadiness(persistence.stay, number, setup.seed) if shared.state.fleet else None
+        )
+        beliefs = self.beliefs(contexts, shared.key(Purpose.LEARNER), steadiness)
         given = EncoderInput(
-            shared, self.settings, beliefs.scores, beliefs.policy, channel.encoder_memory
+            shared,
+            self.settings,
+            beliefs.scores,
+            beliefs.policy,
+            channel.encoder_memory,
+            steadiness,
         )
         encoded = self.scheme.encode(given) if shared.allowance_bytes else _FALLBACK_FOR_ALL
 
@@ -175,6 +194,8 @@ class Bandit:
             decoded = decode(shared, encoded.kind, encoded.payload)
         frame = citation.frame(encoded.kind, encoded.payload, shared.context or 0)
 
+        if remembers:
+            persistence.see_scores(contexts, None, beliefs.scores())
         self.rounds, channel.encoder_memory = number, encoded.memory
         if not setup.external:
             channel.state, channel.state_number = shared.state_after(decoded), number

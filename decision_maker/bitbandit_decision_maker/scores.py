@@ -24,6 +24,10 @@ class Scores:
     # Context by action: what the draws scatter about, and by how much.
     centre: Floats
     spread: Floats
+    # The reward that a difference of 1 in scores stands for.
+    unit: float = 1.0
+    # The spread, as a share of the posterior's deviation.
+    narrowing: float = 1.0
 
     def bar(self, barred: Flags) -> None:
         """`barred` is context by action."""

@@ -1,6 +1,9 @@
 """Sizes past which input is refused. `docs/operations.md` lists them for users."""
 
 MAX_AGENTS = 2_000_000
+# In one roster. It is begun again, with the round's own ids, before it would pass these.
+MAX_IDS = 2 * MAX_AGENTS
+MAX_ID_CHARACTERS = 2**26
 MAX_ACTIONS = 4096
 # Retired actions included.
 MAX_ACTIONS_EVER = 4 * MAX_ACTIONS

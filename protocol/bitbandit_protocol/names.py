@@ -1,5 +1,8 @@
 """Names of contexts and actions. The number 7 and the string "7" are one name."""
 
+from collections.abc import Sequence
+from typing import Any
+from bitbandit_protocol.arrays import Integers
 import re
 
 import numpy as np
@@ -25,3 +28,21 @@ def as_name(value: object) -> str:
         except UnicodeEncodeError:
             raise Invalid(f"the name {value!a:.40} is not valid Unicode") from None
     return str(value)
+
+
+def as_names(values: Sequence[Any] | Integers, subject: str) -> list[str]:
+    """A caller's list of names. A refusal gives the place of the first that is not one."""
+    if isinstance(values, str | bytes | dict | set) or getattr(values, "ndim", 1) != 1:
+        raise Invalid(f"{subject} must be a flat list")
+    given = np.asarray(values).tolist() if hasattr(values, "__array__") else list(values)
+    kinds = set(map(type, given))
+    if kinds == {int} and -_LARGEST_NUMBER < min(given) * 10 and max(given) < _LARGEST_NUMBER:
+        return list(map(str, given))
+    if kinds == {str} and "".join(given).isascii() and max(map(len, given)) <= MAX_NAME_CHARACTERS:
+        return list(given)
+    names: list[str] = []
+    try:
+        names.extend(map(as_name, given))
+    except Invalid as error:
+        raise Invalid(f"{subject}[{len(names)}]: {error}") from None
+    return names

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bitbandit_decision_maker.kernels import kernel
+from bitbandit_decision_maker.learning.steadiness import Steadiness
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.scores import Scores, draw_groups
 from bitbandit_protocol.arrays import Floats, Integers
@@ -36,19 +37,33 @@ class Belief(NamedTuple):
     centre: Floats
     spread: Floats
     cautious: Floats
+    # The reward that a difference of 1 stands for.
+    unit: float = 1.0
+    # The spread, as a share of the posterior's deviation.
+    narrowing: float = 1.0
 
 
 def drawn_scores(
-    contexts: Contexts, belief: Belief, key: int, most_groups: int, rations: Floats | None = None
+    contexts: Contexts,
+    belief: Belief,
+    key: int,
+    most_groups: int,
+    rations: Floats | None = None,
+    steadiness: Steadiness | None = None,
 ) -> Scores:
     """Once an action is best for its ration of agents, the others draw it about `cautious`."""
-    centre, spread, cautious = (np.ascontiguousarray(each, np.float32) for each in belief)
+    centre, spread, cautious = (np.ascontiguousarray(each, np.float32) for each in belief[:3])
     group_of_agent, rows = draw_groups(contexts, most_groups)
-    values = _draw(centre, spread, rows, _noise(), draws(key, np.arange(len(rows))))
+    if steadiness:
+        steady_centre = centre - np.float32(steadiness.caution / belief.narrowing) * spread
+        steady_spread = np.float32(steadiness.scatter) * spread
+        values = _draw(steady_centre, steady_spread, rows, _noise(), steadiness.lots(len(rows)))
+    else:
+        values = _draw(centre, spread, rows, _noise(), draws(key, np.arange(len(rows))))
     if rations is not None:
         order = scattered_order(len(rows), key)
         _ration(values, rows, order, centre - cautious, rations * (len(rows) / len(contexts)))
-    return Scores(values, group_of_agent, rows, contexts.counts, centre, spread)
+    return Scores(values, group_of_agent, rows, contexts.counts, centre, spread, *belief[3:])
 
 
 @kernel

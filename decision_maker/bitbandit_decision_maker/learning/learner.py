@@ -9,6 +9,7 @@ import numpy as np
 from bitbandit_decision_maker.learning.draws import Belief, drawn_scores
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.fading import Fading
+from bitbandit_decision_maker.learning.steadiness import Steadiness
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.scores import Scores
 from bitbandit_protocol.arrays import Flags, Floats, Integers
@@ -103,7 +104,7 @@ class Learner(ABC):
         # An encoder works in float32, which must suit rewards in any units.
         means = means - means.mean()
         unit = float(np.abs(means).max() + deviations.max()) or 1.0
-        return Belief(means / unit, deviations / unit, (means - deviations) / unit)
+        return Belief(means / unit, deviations / unit, (means - deviations) / unit, unit)
 
     def scores(
         self,
@@ -112,17 +113,19 @@ class Learner(ABC):
         round_number: int,
         key: int,
         in_flight: Floats | None = None,
+        steadiness: Steadiness | None = None,
     ) -> Scores:
         """A draw of each action's mean for each agent.
 
         `in_flight` is how many rewards each live action still waits for. An action is tried on
         hope only so far ahead of its rewards, so that a new one cannot take the whole fleet.
+        `steadiness` is given for a fleet.
         """
         belief, rations = self.belief(contexts.table, live, round_number), None
         if in_flight is not None:
             first_trial = _FIRST_TRIAL_AGENTS + len(contexts) / len(live)
             rations = first_trial + _IN_FLIGHT_PER_REWARD * self.action_pulls()[live] - in_flight
-        return drawn_scores(contexts, belief, key, self.most_groups(live), rations)
+        return drawn_scores(contexts, belief, key, self.most_groups(live), rations, steadiness)
 
     def as_evidence(self, live: Integers, round_number: int) -> Evidence:
         """All that is known of the live actions, which it names by their place in `live`."""

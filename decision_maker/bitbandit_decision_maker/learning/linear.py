@@ -13,6 +13,7 @@ from bitbandit_decision_maker.learning.regression import (
     Regression,
     most_columns,
 )
+from bitbandit_decision_maker.learning.steadiness import Steadiness
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.request.features import Features
 from bitbandit_decision_maker.scores import Scores
@@ -84,7 +85,8 @@ class LinearLearner(Learner):
 
     def belief(self, contexts: ContextTable, live: Integers, round_number: int) -> Belief:
         means, deviations = self._posteriors(contexts, live)
-        return Belief(means + OPTIMISM * deviations, NARROWING * deviations, means - deviations)
+        centre, unit = means + OPTIMISM * deviations, self._regression.scale.deviation
+        return Belief(centre, NARROWING * deviations, means - deviations, unit, NARROWING)
 
     def scores(
         self,
@@ -93,13 +95,14 @@ class LinearLearner(Learner):
         round_number: int,
         key: int,
         in_flight: Floats | None = None,
+        steadiness: Steadiness | None = None,
     ) -> Scores:
         """A straight line through chances flatters poor actions, and a budget settles for them.
 
         To first order the log odds are linear in the fit, so scores are bent as odds would be. That
         keeps their order, and so changes nothing when the budget is ample.
         """
-        scores = super().scores(contexts, live, round_number, key, in_flight)
+        scores = super().scores(contexts, live, round_number, key, in_flight, steadiness)
         if not self.unbounded and self._regression.scale.count:
             rate = min(max(self._regression.scale.mean, 1e-3), 1 - 1e-3)
             deviation = math.sqrt(rate * (1 - rate))

@@ -219,7 +219,8 @@ class PooledLearner(PooledTable):
         if not self._is_modelled(contexts):
             return super().belief(contexts, live, round_number)
         means, deviations, spread = self._blended(contexts, live, round_number)
-        return Belief(means + OPTIMISM * deviations, spread, means - deviations)
+        centre, unit = means + OPTIMISM * deviations, self._units()[1]
+        return Belief(centre, spread, means - deviations, unit, regression.NARROWING)
 
     def snapshot(self) -> Snapshot:
         saved = super().snapshot() | {"straying": self._straying}

@@ -133,7 +133,8 @@ class PooledTable(TabularLearner):
             # Further down, an action that started unluckily needs all its hope to be tried again.
             room = np.abs(1 - means)
             np.minimum(hope, room * (room / _NEAR_CERTAIN).clip(0.5, 1), out=hope)
-        return Belief(means + hope, spread, means - deviations)
+        narrowing = _UNBOUNDED_NARROWING if self.unbounded else NARROWING
+        return Belief(means + hope, spread, means - deviations, self._units()[1], narrowing)
 
     def snapshot(self) -> Snapshot:
         used = len(self.row_of) + 1

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bitbandit_decision_maker.learning.exact_policy import thompson_policy
+from bitbandit_decision_maker.learning.steadiness import Steadiness
 from bitbandit_decision_maker.learning.tabular import (
     PULLS,
     SQUARES,
@@ -59,8 +60,9 @@ class ThompsonLearner(TabularLearner):
         round_number: int,
         key: int,
         in_flight: Floats | None = None,
+        steadiness: Steadiness | None = None,
     ) -> Scores:
-        """Exact draws, as in the paper, so rewards in flight are not counted."""
+        """Exact draws, as in the paper, so they are never rationed or steadied."""
         random = np.random.default_rng(key)
         group_of_agent, rows = draw_groups(contexts, self.most_groups(live))
         if self.unbounded:
@@ -82,6 +84,7 @@ class ThompsonLearner(TabularLearner):
             contexts.counts,
             centre.astype(single),
             spread.astype(single),
+            self.scale.deviation if self.unbounded else 1.0,
         )
 
 

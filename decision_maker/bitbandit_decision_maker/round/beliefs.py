@@ -1,10 +1,12 @@
 """The learner's view of one round, in whichever form an encoder asks for."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from bitbandit_decision_maker.learning.learner import Learner
+from bitbandit_decision_maker.learning.steadiness import Steadiness
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.round.barring import Barring
 from bitbandit_decision_maker.scores import Policy, Scores
@@ -24,10 +26,17 @@ class RoundBeliefs:
     in_flight: Floats
     # Whether some agents should try other actions, in case the silence is a failure after all.
     probing: bool
+    steadiness: Steadiness | None = None
 
     def scores(self) -> Scores:
+        return self._scores
+
+    @cached_property
+    def _scores(self) -> Scores:
         contexts = self.contexts
-        scores = self.learner.scores(contexts, self.live, self.round, self.key, self.in_flight)
+        scores = self.learner.scores(
+            contexts, self.live, self.round, self.key, self.in_flight, self.steadiness
+        )
         if self.probing:
             scores.shuffle_some(_PROBING_SHARE, self.key)
         if self.barring:

@@ -72,8 +72,8 @@ class Round:
 
     def shared(self) -> SharedRound:
         state = unpack_state(self.setup, self.cited_state)
-        size_bytes, salt = self.header.size_bytes, self.header.citation.salt
-        return SharedRound(self.setup, self.number, self.agents, state, size_bytes, salt)
+        header = self.header
+        return SharedRound.of(self.setup, self.number, state, header.citation, header.size_bytes)
 
     def decoded(self) -> Decoded:
         return decode(self.shared(), self.header.kind, self.frame[self.header.size_bytes :])

@@ -2,9 +2,10 @@
 
 The payload is a binary fraction, and each symbol narrows an interval around it. A table gives each
 symbol its part of SCALE. Symbols stop where the interval would be too narrow for the payload's
-digits to point into, so a cut costs no bits to signal.
+digits to point into, so a cut costs no bits to signal. Symbols use the tables in turn.
 """
 
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from bitbandit_protocol.codes.randomness import SCALE, SCALE_BITS
 
 # The interval's width is kept from this to 2^32, by taking in a byte at a time.
 _LEAST_WIDTH = 1 << 24
+_EVERY_256TH = np.arange(0, SCALE, 256)
 
 
 class Interval(NamedTuple):
@@ -26,15 +28,17 @@ class Interval(NamedTuple):
 
 @compilable_loop
 def _write(
-    symbols: Any, bounds: Any, low: int, width: int, reserve: int, size: int, data: Any
+    symbols: Any, bounds: Any, reserves: Any, low: int, width: int, size: int, data: Any
 ) -> int:
     """Fills `data`, which has 5 spare bytes, and returns how many of the symbols fit in `size`."""
     position, written = 4, 0
     for symbol in symbols:
         unit = width >> SCALE_BITS
         narrowed = unit * (bounds[symbol + 1] - bounds[symbol])
-        if position > size and (unit * reserve or narrowed) >> 8 * (position - size) == 0:
-            break
+        if position > size:
+            needed = min(narrowed, unit * reserves[written % len(reserves)])
+            if needed >> 8 * (position - size) == 0:
+                break
         low, width, written = low + unit * bounds[symbol], narrowed, written + 1
         while width < _LEAST_WIDTH:
             # A byte leaves the top of `low`, with any carry into those before it.
@@ -55,27 +59,27 @@ def _write(
 
 
 @compilable_loop
-def _read(data: Any, bounds: Any, value: int, width: int, reserve: int, size: int, out: Any) -> int:
-    """Fills `out`, and returns how many symbols there are before the cut."""
-    position, length, last_point = 4, len(data), SCALE - 1
-    # The symbol at every 256th point, from which a search starts.
-    near, symbol = [0] * 256, 0
-    for step in range(256):
-        while bounds[symbol + 1] <= step << 8:
-            symbol += 1
-        near[step] = symbol
+def _read(
+    data: Any, bounds: Any, near: Any, reserves: Any, start_at: Any, end: int, out: Any
+) -> int:
+    """Fills `out`, and returns how many symbols there are before the cut or the symbol `end`."""
+    value, width, size = start_at
+    position, length, last_point, turn, turns = 4, len(data), SCALE - 1, 0, len(reserves)
     for place in range(len(out)):
         unit = width >> SCALE_BITS
         point = value // unit
         if point > last_point:
             point = last_point
-        symbol = near[point >> 8]
+        symbol = near[turn << 8 | point >> 8]
         while bounds[symbol + 1] <= point:
             symbol += 1
         start = bounds[symbol]
         value, width = value - unit * start, unit * (bounds[symbol + 1] - start)
-        if position > size and (unit * reserve or width) >> 8 * (position - size) == 0:
+        if symbol == end or (
+            position > size and min(width, unit * reserves[turn]) >> 8 * (position - size) == 0
+        ):
             return place
+        turn = turn + 1 if turn + 1 < turns else 0
         if value >= width:
             value = width - 1
         out[place] = symbol
@@ -85,18 +89,34 @@ def _read(data: Any, bounds: Any, value: int, width: int, reserve: int, size: in
     return len(out)
 
 
-def write_symbols(
-    symbols: Integers, bounds: Integers, first: Interval, allowance_bytes: int, reserve: int = 0
-) -> tuple[bytes, int]:
-    """The payload, and how many of the symbols it holds.
+class Code(NamedTuple):
+    """Each table's symbol s has the parts from `table[s]` up to `table[s + 1]`.
 
-    Symbol s has the parts from `bounds[s]` up to `bounds[s + 1]`. After a cut, a reader may find a
-    few more symbols in the last bits. With `reserve` set to the least part of any symbol it cannot,
-    since the cut then comes as soon as that one would not fit.
+    After a cut, a reader may find a few more symbols in the last bits. A `reserve` stops that: the
+    cut then comes as soon as a symbol of that many parts would not fit in the first table's turn.
     """
+
+    tables: tuple[Integers, ...]
+    first: Interval
+    reserve: int = 0
+    # Whether symbol 0 of the first table ends the list.
+    has_end: bool = False
+
+    def laid_out(self) -> tuple[Integers, list[int], Integers]:
+        """The tables end to end, where each starts, and each one's reserve."""
+        starts = [0, *accumulate(map(len, self.tables[:-1]))]
+        reserves = np.array([self.reserve or SCALE] + [SCALE] * (len(starts) - 1))
+        return np.concatenate(self.tables), starts, reserves
+
+
+def write_symbols(symbols: Integers, code: Code, allowance_bytes: int) -> tuple[bytes, int]:
+    """The payload, and how many of the symbols it holds."""
+    (bounds, starts, reserves), first = code.laid_out(), code.first
+    if len(starts) > 1:
+        symbols = (symbols + np.resize(starts, len(symbols))).astype(np.int32)
     data = np.zeros(min(allowance_bytes, 2 * len(symbols) + 2) + 5, np.uint8)
     low, width = first.start << SCALE_BITS, first.stop - first.start << SCALE_BITS
-    written = _write(symbols, bounds, low, width, reserve, allowance_bytes, data)
+    written = _write(symbols, bounds, reserves, low, width, allowance_bytes, data)
     payload = data[:allowance_bytes].tobytes()
     return payload if written < len(symbols) else payload.rstrip(b"\0"), written
 
@@ -106,11 +126,19 @@ def first_point(payload: bytes) -> int:
     return int.from_bytes(payload[:2].ljust(2, b"\0"))
 
 
-def read_symbols(
-    payload: bytes, bounds: Integers, first: Interval, most: int, full: bool, reserve: int = 0
-) -> Integers:
+def read_symbols(payload: bytes, code: Code, most: int, full: bool) -> Integers:
     """Only a `full` payload is ever cut. A shorter one is read as if zeros followed it."""
+    (bounds, starts, reserves), first = code.laid_out(), code.first
     value = int.from_bytes(payload[:4].ljust(4, b"\0")) - (first.start << SCALE_BITS)
     width, size = first.stop - first.start << SCALE_BITS, len(payload) if full else 2**62
+    # The symbol at every 256th point of each table, from which a search starts.
+    near = np.concatenate(
+        [
+            table.searchsorted(_EVERY_256TH, side="right") + (start - 1)
+            for table, start in zip(code.tables, starts, strict=True)
+        ]
+    )
     symbols, data = np.empty(most, np.int32), np.frombuffer(payload, np.uint8)
-    return symbols[: _read(data, bounds, value, width, reserve, size, symbols)]
+    end = 0 if code.has_end else -1
+    symbols = symbols[: _read(data, bounds, near, reserves, (value, width, size), end, symbols)]
+    return symbols if len(starts) == 1 else symbols - np.resize(starts, len(symbols))

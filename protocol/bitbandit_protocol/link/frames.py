@@ -18,9 +18,9 @@ LONGEST_HEADER_BYTES = 24
 # The first byte's detail holds an age of up to this, and a flag for whether N is given.
 _SHORT_AGE = 3
 _GIVES_AGENTS = 0b100
-# With this detail, a field of its own holds the age, and flags for N and for a salt.
+# With this detail, a field of its own holds the age, flags for N and a salt, and `AgentsAre`.
 _LONG_FORM = 4
-_FORM_AGENTS, _FORM_SALT, _FORM_AGE_SHIFT = 0b01, 0b10, 2
+_FORM_AGENTS, _FORM_SALT, _FORM_FLEET_SHIFT, _FORM_AGE_SHIFT = 0b01, 0b10, 2, 4
 SALT_BITS = 16
 # From this age on, as when it cites the set-up, a frame gives two bytes of its round and not one.
 _LONG_AGE = 64
@@ -34,9 +34,22 @@ class Kind(IntEnum):
     CHANGE = 4
     TRELLIS = 5
     INDICES = 6
-    # 7 is kept for kinds to come. These two are only in frames of format 1.
+    MOVES = 7
+    # These two are only in frames of format 1.
     EXACT = 8
     PRESET = 9
+
+
+class AgentsAre(IntEnum):
+    """How a round's agents are matched with those of the cited state."""
+
+    AS_CITED = 0
+    # From here on the states do not remember them.
+    STRANGERS = 1
+    # From here on the states remember them by position, starting afresh.
+    POSITIONS = 2
+    # The round's members frame says who they are.
+    MEMBERS = 3
 
 
 def first_byte(kind: Kind, detail: int) -> bytes:
@@ -49,8 +62,6 @@ def read_first_byte(reader: BitReader) -> tuple[Kind, int]:
     version, kind, detail = first >> 6, first >> 3 & 7, first & 7
     if version != VERSION:
         raise reader.malformed(f"its format version is {version}, and this end reads 1 and 2")
-    if kind > Kind.INDICES:
-        raise reader.malformed("its kind is from a later release")
     return Kind(kind), detail
 
 
@@ -65,19 +76,28 @@ class Citation:
     state_age: int | None
     # Not 0 if the frame brings a new salt: see `State.salt`.
     salt: int = 0
+    agents_are: AgentsAre = AgentsAre.AS_CITED
 
     @classmethod
     def of(
-        cls, handle: int, agents: int, number: int, state: int, cited_agents: int, salt: int = 0
+        cls,
+        handle: int,
+        agents: int,
+        number: int,
+        state: int,
+        cited_agents: int,
+        salt: int = 0,
+        agents_are: AgentsAre = AgentsAre.AS_CITED,
     ) -> "Citation":
         """`state` is the round that made the cited state, or FROM_SETUP."""
         age = None if state == FROM_SETUP else number - state
         given = None if age and agents == cited_agents else agents
-        return cls(handle, given, number % 256 ** _round_bytes(age), age, salt)
+        return cls(handle, given, number % 256 ** _round_bytes(age), age, salt, agents_are)
 
     @property
     def _detail(self) -> int:
-        if self.salt or (age := self.state_age) == 0 or (age or 0) > _SHORT_AGE:
+        age = self.state_age
+        if self.salt or self.agents_are or age == 0 or (age or 0) > _SHORT_AGE:
             return _LONG_FORM
         return 0 if age is None else (self.agents is not None) * _GIVES_AGENTS | age
 
@@ -88,6 +108,7 @@ class Citation:
         spans = [("handle", varint(self.handle), self.handle)]
         if self._detail == _LONG_FORM:
             flags = (self.agents is not None) * _FORM_AGENTS | bool(self.salt) * _FORM_SALT
+            flags |= self.agents_are << _FORM_FLEET_SHIFT
             form = (0 if age is None else age + 1) << _FORM_AGE_SHIFT | flags
             spans.append(("state age and flags", varint(form), form))
         spans.append(("round", low.to_bytes(_round_bytes(age)), low))
@@ -124,16 +145,18 @@ class Header:
             raise reader.malformed(f"it is a {kind.name.lower()} message, not a round")
         reader.read(8 * CHECK_BYTES)
         handle, age = reader.read_varint(), detail & _SHORT_AGE or None
-        gives_agents, salted = detail & _GIVES_AGENTS or age is None, 0
+        gives_agents, form = detail & _GIVES_AGENTS or age is None, 0
         if detail == _LONG_FORM:
             form = reader.read_varint()
-            gives_agents, salted = form & _FORM_AGENTS, form & _FORM_SALT
+            gives_agents = form & _FORM_AGENTS
             age = (form >> _FORM_AGE_SHIFT) - 1 if form >> _FORM_AGE_SHIFT else None
         if (age or 0) > OLDEST_CITABLE_ROUNDS:
             raise reader.malformed(f"it cites a state over {OLDEST_CITABLE_ROUNDS} rounds old")
         low_bits = reader.read(8 * _round_bytes(age))
         agents = read_agents(reader) if gives_agents else None
-        citation = Citation(handle, agents, low_bits, age, reader.read(SALT_BITS) if salted else 0)
+        salt = reader.read(SALT_BITS) if form & _FORM_SALT else 0
+        agents_are = AgentsAre(form >> _FORM_FLEET_SHIFT & 3)
+        citation = Citation(handle, agents, low_bits, age, salt, agents_are)
         refuse_odd_parity(frame, "frame")
         return cls(kind, citation, reader.position // 8)
 

@@ -8,8 +8,9 @@ from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_AGENTS
 from bitbandit_protocol.link.frames import SALT_BITS, Kind
 from bitbandit_protocol.link.setup import Setup, StateKind
-from bitbandit_protocol.payloads import cluster, format_one, indices, raw, trellis
+from bitbandit_protocol.payloads import cluster, format_one, indices, moves, raw, trellis
 from bitbandit_protocol.payloads.codebook import Codebook
+from bitbandit_protocol.payloads.fleet import Fleet
 from bitbandit_protocol.payloads.marginal import Marginal
 from bitbandit_protocol.payloads.shared_round import Decoded, Model, SharedRound, State
 from bitbandit_protocol.payloads.shares import Shares
@@ -21,6 +22,7 @@ DECODERS: dict[Kind, Callable[[SharedRound, bytes], Decoded]] = {
     Kind.CHANGE: cluster.read_change,
     Kind.TRELLIS: trellis.read_trellis,
     Kind.INDICES: indices.read_indices,
+    Kind.MOVES: moves.read_moves,
     Kind.EXACT: format_one.read_exact,
     Kind.PRESET: format_one.read_preset,
 }
@@ -32,7 +34,14 @@ def decode(shared: SharedRound, kind: Kind, payload: bytes) -> Decoded:
             f"the frame is malformed: its payload has {len(payload)} bytes, "
             f"over the budget of {shared.allowance_bytes}"
         )
+    if (fleet := shared.state.fleet) and len(fleet.standing) != shared.agents:
+        raise Invalid(
+            f"the frame is for {shared.agents} agents, and {len(fleet.standing)} are members"
+        )
     decoded = DECODERS[kind](shared, payload)
+    if fleet and not decoded.fleet:
+        kept = decoded.clusters if isinstance(decoded.sampled_from, Shares) else None
+        decoded = replace(decoded, fleet=fleet.after(decoded.actions if kept is None else kept))
     if not shared.setup.uniform_actions:
         return decoded
     return replace(decoded, actions=with_uniform_play(shared.setup, shared.round, decoded.actions))
@@ -50,11 +59,12 @@ def first_state(setup: Setup) -> State:
 
 def unpack_state(setup: Setup, data: bytes) -> State:
     reader = BitReader(data, "state")
-    agents, salt = None, 0
+    agents, salt, fleet = None, 0, None
     if not setup.format_one:
         agents = reader.read_number("round's size", 0, MAX_AGENTS)
-        salt = reader.read_number("salt", 0, 2**SALT_BITS - 1)
+        salt, has_fleet = divmod(reader.read_number("salt", 0, 2 ** (SALT_BITS + 1) - 1), 2)
+        fleet = Fleet.read(reader, len(setup.actions)) if has_fleet else None
     kind: type[Model] = Codebook
     if setup.state_kind == StateKind.ACTION_SHARES:
         kind = Marginal if setup.format_one else Shares
-    return State(kind.unpack(reader.read_rest(), len(setup.actions)), agents, salt)
+    return State(kind.unpack(reader.read_rest(), len(setup.actions)), agents, salt, fleet)

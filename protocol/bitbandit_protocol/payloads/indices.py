@@ -14,7 +14,13 @@ import numpy as np
 
 from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.codes.randomness import SCALE, Purpose, scattered_order
-from bitbandit_protocol.codes.range_code import Interval, first_point, read_symbols, write_symbols
+from bitbandit_protocol.codes.range_code import (
+    Code,
+    Interval,
+    first_point,
+    read_symbols,
+    write_symbols,
+)
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.payloads.marginal import floored_bounds
 from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound
@@ -106,25 +112,25 @@ def sampling_cluster(shared: SharedRound) -> int:
     return cited_shares(shared).marginal_cluster if fallback is None else fallback
 
 
-def _reserve(shared: SharedRound, bounds: Integers) -> int:
+def _code(shared: SharedRound, mode: Mode) -> Code:
     """Where actions are barred, no index may be read that the encoder did not choose."""
-    return 0 if shared.setup.fallback is None else int(np.diff(bounds).min())
+    bounds = bounds_of(shared, mode.table)
+    reserve = 0 if shared.setup.fallback is None else int(np.diff(bounds).min())
+    return Code((bounds,), _INTERVALS[mode], reserve)
 
 
 def write_indices(shared: SharedRound, mode: Mode, clusters: Integers) -> tuple[bytes, int]:
     """`clusters` are in `agent_order`. Returns the payload, and how many of them it holds."""
-    bounds = bounds_of(shared, mode.table)
-    room, reserve = shared.allowance_bytes, _reserve(shared, bounds)
-    return write_symbols(clusters, bounds, _INTERVALS[mode], room, reserve)
+    return write_symbols(clusters, _code(shared, mode), shared.allowance_bytes)
 
 
 def read_indices(shared: SharedRound, payload: bytes) -> Decoded:
     if not shared.allowance_bytes:
         raise Invalid("the frame holds indices, and the frame cap leaves no room for them")
     shares, point = cited_shares(shared), first_point(payload)
-    mode, first = next(each for each in _INTERVALS.items() if point < each[1].stop)
-    bounds, full = bounds_of(shared, mode.table), len(payload) == shared.allowance_bytes
-    indices = read_symbols(payload, bounds, first, shared.agents, full, _reserve(shared, bounds))
+    mode = next(mode for mode, interval in _INTERVALS.items() if point < interval.stop)
+    full = len(payload) == shared.allowance_bytes
+    indices = read_symbols(payload, _code(shared, mode), shared.agents, full)
     rest = sampling_cluster(shared) if mode.rest_samples or not len(indices) else indices[0]
     clusters = np.full(shared.agents, rest, np.int32)
     clusters[agent_order(shared)[: len(indices)]] = indices

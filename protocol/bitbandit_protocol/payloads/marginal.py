@@ -41,6 +41,10 @@ class Marginal:
     def uniform(cls, action_count: int) -> Self:
         return cls(np.full(action_count, WEIGHT_SCALE // action_count, np.int64))
 
+    @property
+    def action_count(self) -> int:
+        return len(self.weights)
+
     @cached_property
     def bounds(self) -> Integers:
         return floored_bounds(self.weights)

@@ -1,14 +1,16 @@
 """What a payload is read against, and what comes out of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.codes.bits import varint
 from bitbandit_protocol.codes.randomness import Purpose, round_key
 from bitbandit_protocol.link.checks import digest
+from bitbandit_protocol.link.frames import AgentsAre, Citation
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.codebook import Codebook
+from bitbandit_protocol.payloads.fleet import Fleet
 from bitbandit_protocol.payloads.marginal import Marginal
 from bitbandit_protocol.payloads.shares import Shares
 
@@ -26,25 +28,55 @@ class State:
     # A random number from the decision maker's last start, where no resume frame can go first.
     # Checks cover it, so a round cannot pass for one that a restore lost.
     salt: int = 0
+    fleet: Fleet | None = None
 
     @cached_property
     def packed(self) -> bytes:
         if self.agents is None:
             return self.model.packed
-        return varint(self.agents) + varint(self.salt) + self.model.packed
+        head = varint(self.agents) + varint(self.salt << 1 | bool(self.fleet))
+        fleet = self.fleet.packed if self.fleet else b""
+        return head + fleet + self.model.packed
 
 
 @dataclass(frozen=True)
 class SharedRound:
-    """All that both ends know of a round before its payload."""
+    """All that both ends know of a round before its payload.
+
+    `state` is the cited one, with the header's salt and this round's agents put in.
+    """
 
     setup: Setup
     round: int
     agents: int
     state: State
     header_bytes: int
-    # Not 0 if the frame brings a new salt.
-    salt: int = 0
+
+    @classmethod
+    def of(
+        cls,
+        setup: Setup,
+        number: int,
+        cited: State,
+        citation: Citation,
+        header_bytes: int,
+        members: Fleet | None = None,
+    ) -> "SharedRound":
+        """`members` is the fleet that the round's members frame makes, if it has one."""
+        agents, fleet = citation.agents or cited.agents or 0, cited.fleet
+        match citation.agents_are:
+            case AgentsAre.STRANGERS:
+                fleet = None
+            case AgentsAre.POSITIONS:
+                fleet = Fleet.empty(len(setup.actions))
+            case AgentsAre.MEMBERS:
+                fleet = members
+        if fleet and not fleet.roster:
+            fleet = fleet.resized(agents, setup)
+        state = cited
+        if citation.salt or fleet is not cited.fleet:
+            state = replace(cited, salt=citation.salt or cited.salt, fleet=fleet)
+        return cls(setup, number, agents, state, header_bytes)
 
     @property
     def action_count(self) -> int:
@@ -66,7 +98,7 @@ class SharedRound:
 
     def state_after(self, decoded: "Decoded") -> State:
         agents = None if self.setup.format_one else self.agents
-        return State(decoded.model, agents, self.salt or self.state.salt)
+        return State(decoded.model, agents, self.state.salt, decoded.fleet)
 
 
 @dataclass(frozen=True)
@@ -82,3 +114,4 @@ class Decoded:
     sampled_from: Codebook | Shares | None = None
     codebook_bits: int = 0
     pad_bits: int = 0
+    fleet: Fleet | None = None

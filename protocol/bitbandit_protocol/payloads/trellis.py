@@ -1,7 +1,7 @@
 """The trellis payload: a path through a random code that both ends derive from the seed.
 
 An agent's action is a function of the last few payload bits up to its own, so decoding is a
-sliding window with no search.
+sliding window with no search. In a fleet there is one more label than actions, which means "keep".
 """
 
 from dataclasses import dataclass
@@ -11,9 +11,11 @@ import numpy as np
 
 from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.codes.budget import index_bits
-from bitbandit_protocol.codes.randomness import SCALE_BITS, Purpose, draws, strides
+from bitbandit_protocol.codes.randomness import SCALE, SCALE_BITS, Purpose, draws, strides
 from bitbandit_protocol.errors import Invalid, Truncated
 from bitbandit_protocol.link.setup import LONGEST_WINDOW_BITS
+from bitbandit_protocol.payloads.fleet import Fleet
+from bitbandit_protocol.payloads.indices import cited_shares
 from bitbandit_protocol.payloads.marginal import Marginal
 from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound
 from bitbandit_protocol.payloads.shares import Shares
@@ -26,7 +28,8 @@ _TABLE_PAYS_FROM_DRAWS = 1000
 class Trellis:
     """One round's code. Agent i's own bits end at `ends[i + 1]`; `ends[0]` bits lead them all."""
 
-    marginal: Marginal
+    # Where each label's part of SCALE stops.
+    table: Integers
     window_bits: int
     ends: Integers
     own_bits: Integers
@@ -36,7 +39,7 @@ class Trellis:
 
     @cached_property
     def _action_of_point(self) -> Integers:
-        frequencies = self.marginal.frequencies
+        frequencies = np.diff(self.table, prepend=0)
         if len(frequencies) > 256:
             return np.arange(len(frequencies), dtype=np.uint16).repeat(frequencies)
         # Filling bytes is many times quicker than NumPy's repeat.
@@ -51,7 +54,7 @@ class Trellis:
         """The action on each branch. Siblings take evenly spaced points, wrapping at the end."""
         points = points + (branches << SCALE_BITS >> own_bits).astype(np.uint16)
         if points.size < _TABLE_PAYS_FROM_DRAWS:
-            return self.marginal.table.searchsorted(points, side="right")
+            return self.table.searchsorted(points, side="right")
         return self._action_of_point.take(points)
 
 
@@ -76,9 +79,17 @@ def trellis_of(shared: SharedRound) -> Trellis:
     offsets = strides(shared.key(Purpose.TRELLIS_OFFSET), agents, offset_bits)
     ends, own_bits = _ends(agents, payload_bits, window_bits)
     label_key = shared.key(Purpose.TRELLIS_LABEL)
-    return Trellis(
-        cited_marginal(shared), window_bits, ends, own_bits, offsets, offset_bits, label_key
-    )
+    table = (marginal := cited_marginal(shared)).table
+    if fleet := shared.state.fleet:
+        table = fleet.steps.table if fleet.goes_by_steps(marginal) else table
+        table = np.append(table * fleet.changing >> SCALE_BITS, SCALE)
+    return Trellis(table, window_bits, ends, own_bits, offsets, offset_bits, label_key)
+
+
+def label_bases(shared: SharedRound, fleet: Fleet) -> Integers:
+    """The action that each agent's labels count from."""
+    by_steps = fleet.goes_by_steps(cited_marginal(shared))
+    return fleet.bases if by_steps else np.zeros(shared.agents, np.int32)
 
 
 def cited_marginal(shared: SharedRound) -> Marginal:
@@ -102,4 +113,10 @@ def read_trellis(shared: SharedRound, payload: bytes) -> Decoded:
     windows = words.take(last >> 3) >> (7 - (last & 7)) & ((1 << trellis.window_bits) - 1)
     nodes = trellis.offsets + (windows >> own_bits)
     actions = trellis.labels(trellis.points(nodes), windows & ((1 << own_bits) - 1), own_bits)
-    return Decoded(actions, shared.state.model.after(actions))
+    if not (fleet := shared.state.fleet):
+        return Decoded(actions, shared.state.model.after(actions))
+    shares, keeps = cited_shares(shared), actions == shared.action_count
+    drawn = (actions + label_bases(shared, fleet)) % shared.action_count
+    clusters, drawn = np.where(keeps, fleet.standing, drawn), drawn[~keeps]
+    actions = shares.sample(clusters, shared.key(Purpose.SAMPLE))
+    return Decoded(actions, shares.after(drawn), fleet=fleet.after(clusters, len(drawn)))

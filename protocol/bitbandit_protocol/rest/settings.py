@@ -79,6 +79,8 @@ class Settings(BaseModel):
     """An action allowed in every context. `barred` needs one."""
     barred: dict[Name, list[Name]] = Field(default_factory=dict)
     """For each context, the actions that it must never get."""
+    switch_cost: Annotated[Number, Field(ge=0, le=limits.MAX_REWARD_MAGNITUDE)] = 0.0
+    """The reward that is lost each time an agent's action differs from its last."""
     half_life_rounds: Annotated[Number, Field(ge=1)] | None = None
     """Evidence loses half its weight in this many rounds. Null never forgets."""
     holdout: Annotated[Number, Field(ge=0, le=1)] = 0.0

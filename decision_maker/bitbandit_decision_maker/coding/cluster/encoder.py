@@ -13,6 +13,7 @@ from bitbandit_decision_maker.coding.cluster.assignment import (
     sampled,
 )
 from bitbandit_decision_maker.coding.cluster.exploration import context_terms
+from bitbandit_decision_maker.coding.fleet.choice import fleet_frame
 from bitbandit_decision_maker.coding.paper import fitted_codebook
 from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput, Scheme
 from bitbandit_decision_maker.scores import Scores
@@ -48,7 +49,7 @@ _STANDS_OUT = 1 / 3
 class ClusterScheme(Scheme):
     name = "cluster"
     state_kind = StateKind.ACTION_SHARES
-    uses_clusters = True
+    uses_clusters = codes_fleets = True
 
     def check(self, settings: Settings) -> None:
         if _fits_a_codebook(settings) and any(settings.barred.values()):
@@ -63,11 +64,17 @@ class ClusterScheme(Scheme):
         if _fits_a_codebook(given.settings):
             return fitted_codebook.encode(given)
         shared, scores = given.shared, given.scores()
-        payload, is_exact = index_payload(shared, scores)
-        raw_size = raw_bytes(shared.agents, shared.action_count)
-        if raw_size <= (len(payload) - 1 if is_exact else shared.allowance_bytes):
-            return Encoded(Kind.RAW, write_raw(shared, scores.best_actions(shared.agents)))
-        return Encoded(Kind.INDICES, payload)
+        if shared.state.fleet:
+            return fleet_frame(given, scores, lambda _: _for_strangers(shared, scores), herds=True)
+        return _for_strangers(shared, scores)
+
+
+def _for_strangers(shared: SharedRound, scores: Scores) -> Encoded:
+    payload, is_exact = index_payload(shared, scores)
+    raw_size = raw_bytes(shared.agents, shared.action_count)
+    if raw_size <= (len(payload) - 1 if is_exact else shared.allowance_bytes):
+        return Encoded(Kind.RAW, write_raw(shared, scores.best_actions(shared.agents)))
+    return Encoded(Kind.INDICES, payload)
 
 
 def _fits_a_codebook(settings: Settings) -> bool:

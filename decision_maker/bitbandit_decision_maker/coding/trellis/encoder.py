@@ -1,12 +1,16 @@
 """The `trellis` scheme: the wanted actions exactly if they fit, else the best path that does."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from bitbandit_decision_maker.coding.fleet.choice import fleet_frame
+from bitbandit_decision_maker.coding.fleet.keeping import Keeping
 from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput, Scheme
-from bitbandit_decision_maker.coding.trellis.viterbi import best_path
-from bitbandit_protocol.arrays import Integers
+from bitbandit_decision_maker.coding.trellis.viterbi import Kept, best_path
+from bitbandit_decision_maker.scores import Scores
+from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes.bits import BitWriter
 from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.link.frames import Kind
@@ -18,19 +22,22 @@ from bitbandit_protocol.payloads.indices import (
     cited_shares,
     write_indices,
 )
+from bitbandit_protocol.payloads.moves import cited_fleet
 from bitbandit_protocol.payloads.raw import raw_bytes, write_raw
 from bitbandit_protocol.payloads.shared_round import SharedRound
-from bitbandit_protocol.payloads.trellis import Trellis, trellis_of
+from bitbandit_protocol.payloads.trellis import Trellis, label_bases, trellis_of
 from bitbandit_protocol.payloads.uniform_play import plays_uniformly
 from bitbandit_protocol.rest.settings import Settings
 
 # With no `effort`: 10 bits for rounds of up to 1,024 agents, 9 up to 2,048, and 8 above.
 _DEFAULT_WINDOW_BITS = (20, 8, 10)
+_NOBODY_KEEPS = np.zeros(0, np.int32), np.zeros(0, np.float32), np.zeros(0, np.int32)
 
 
 class TrellisScheme(Scheme):
     name = "trellis"
     state_kind = StateKind.ACTION_SHARES
+    codes_fleets = True
 
     def adjusted(self, setup: Setup, settings: Settings) -> Setup:
         effort = settings.effort
@@ -39,6 +46,8 @@ class TrellisScheme(Scheme):
 
     def encode(self, given: EncoderInput) -> Encoded:
         shared, scores = given.shared, given.scores()
+        if shared.state.fleet:
+            return fleet_frame(given, scores, partial(_for_a_fleet, shared, scores), herds=False)
         if exact := _exact(shared, scores.best_actions(shared.agents)):
             return exact
         groups = scores.group_of_agent
@@ -47,13 +56,26 @@ class TrellisScheme(Scheme):
             groups = np.where(
                 plays_uniformly(shared.setup, shared.round, shared.agents), np.int32(-1), groups
             )
-        trellis = trellis_of(shared)
-        writer = BitWriter(shared.allowance_bytes)
-        labels, firsts = _labels(trellis)
-        writer.write_flags(
-            best_path(scores.draws, groups, labels, firsts, trellis.ends, trellis.window_bits)
-        )
-        return Encoded(Kind.TRELLIS, writer.to_bytes())
+        return _path(shared, scores.draws, groups, _NOBODY_KEEPS)
+
+
+def _for_a_fleet(shared: SharedRound, scores: Scores, keeping: Keeping) -> Encoded:
+    kept = keeping.scores_of(keeping.standing)
+    wanted = scores.best_actions(shared.agents)
+    stays = (kept >= keeping.scores_of(wanted)) & (keeping.standing < shared.action_count)
+    if exact := _exact(shared, np.where(stays, keeping.standing, wanted)):
+        return exact
+    bases = label_bases(shared, cited_fleet(shared))
+    return _path(shared, keeping.choices[0], keeping.groups, (keeping.standing, kept, bases))
+
+
+def _path(shared: SharedRound, draws: Floats, groups: Integers, kept: Kept) -> Encoded:
+    trellis, writer = trellis_of(shared), BitWriter(shared.allowance_bytes)
+    labels, firsts = _labels(trellis)
+    writer.write_flags(
+        best_path(draws, groups, kept, labels, firsts, trellis.ends, trellis.window_bits)
+    )
+    return Encoded(Kind.TRELLIS, writer.to_bytes())
 
 
 def _exact(shared: SharedRound, wanted: Integers) -> Encoded | None:

@@ -16,6 +16,10 @@ from bitbandit_protocol.arrays import Flags, Floats, Integers
 _MOST_CHOICES = 2**22
 _UNREACHABLE = np.float32(-1e30)
 
+# In a fleet: each agent's last cluster, its score if it keeps that, and the action that its labels
+# count from. Otherwise all are empty.
+Kept = tuple[Integers, Floats, Integers]
+
 
 @inlined
 def _survive(
@@ -71,6 +75,7 @@ def _write(payload: Flags, end: int, count: int, window: int) -> None:
 def best_path(
     draws: Floats,
     groups: Integers,
+    kept: Kept,
     labels: Integers,
     first_labels: Integers,
     ends: Integers,
@@ -86,7 +91,8 @@ def best_path(
     totals[: 1 << ends[0]] = 0
     stride = size >> max(1, (ends[-1] - ends[0]) // agents)
     stretch = min(agents, max(1024, _MOST_CHOICES // stride))
-    choices, scores = np.empty(stretch * stride, np.uint16), np.empty(draws.shape[1], np.float32)
+    (standing, kept_scores, bases), keep = kept, draws.shape[1]
+    choices, scores = np.empty(stretch * stride, np.uint16), np.empty(keep + 1, np.float32)
     for start in range(0, agents, stretch):
         stop = min(agents, start + stretch)
         for agent in range(start, stop):
@@ -99,8 +105,15 @@ def best_path(
                     top = max(top, survivors[state])
                 for state in range(size >> own_bits):
                     survivors[state] -= top
-            for action in range(len(scores)):
-                scores[action] = draws[uint64(group), action] if group >= 0 else 0
+            if len(standing):
+                for label in range(keep):
+                    action = (label + bases[agent]) % keep
+                    is_kept = action == standing[agent]
+                    scores[label] = kept_scores[agent] if is_kept else draws[group, action]
+                scores[keep] = kept_scores[agent]
+            else:
+                for action in range(keep):
+                    scores[action] = draws[uint64(group), action] if group >= 0 else 0
             _branch(totals, survivors, scores, labels, first_labels[agent], own_bits)
         last = 0
         for window in range(size):

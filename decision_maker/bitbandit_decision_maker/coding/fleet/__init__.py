@@ -1,0 +1,1 @@
+"""What `cluster` and `trellis` share when agents come back."""

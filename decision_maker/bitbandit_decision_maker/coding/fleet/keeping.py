@@ -1,0 +1,122 @@
+"""What it is worth to each agent of a fleet to be left as it is."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bitbandit_decision_maker.coding.cluster.assignment import Choices
+from bitbandit_decision_maker.coding.cluster.exploration import context_terms
+from bitbandit_decision_maker.coding.scheme import EncoderInput
+from bitbandit_decision_maker.kernels import kernel
+from bitbandit_decision_maker.scores import BARRED, Scores
+from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_protocol.codes.randomness import SCALE
+from bitbandit_protocol.payloads.indices import cited_shares
+from bitbandit_protocol.payloads.moves import cited_fleet
+from bitbandit_protocol.payloads.shared_round import SharedRound
+
+# No bits are spent on a change that gains less than this share of the typical gain.
+_LEAST_GAIN = 0.01
+# In deviations: what it is worth that an agent samples, since that explores at no cost in bits.
+_SAMPLING_CREDIT = 0.15
+# In scores. A higher cost forbids no more, and must stay far below that of a barred action.
+_MOST_COST = 1e4
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """A change must clear a hurdle. It is added to the score of every choice that is no change."""
+
+    choices: Choices
+    groups: Integers
+    standing: Integers
+    # By context: the scores of the even cluster and of the marginal's.
+    sampling: Floats
+    # Context by the action held.
+    hurdles: Floats
+    # What an agent typically gains by its best action, and how much the learner doubts an action.
+    gain: float
+    deviation: float
+    # Whether sampling costs more in switches than it is worth.
+    pins: bool
+
+    @classmethod
+    def of(cls, given: EncoderInput, scores: Scores) -> Self:
+        shared, steadiness, draws = given.shared, given.steadiness, scores.draws
+        assert steadiness
+        evens, caps, _, _ = context_terms(scores.centre, scores.spread, scores.agent_counts)
+        gain, spread = _gain_and_spread(scores.centre, scores.spread, scores.agent_counts)
+        chances = (cited_shares(shared).marginal.frequencies / SCALE).astype(np.float32)
+        sampling = np.array([evens, scores.centre @ chances])
+        sampling += _SAMPLING_CREDIT / scores.narrowing * (scores.spread @ chances)
+        hurdle, cost = _LEAST_GAIN * gain, min(given.settings.switch_cost / scores.unit, _MOST_COST)
+        pins = cost > spread / scores.narrowing
+        if cost:
+            cost_a_round, later = _switching(cost, shared, steadiness.stay, scores)
+            hurdle, draws = hurdle + cost_a_round, draws + later
+            sampling += later.mean() - (0 if pins else cost)
+        sampling += hurdle
+        hurdles = scores.spread * np.float32(steadiness.loyalty / scores.narrowing)
+        hurdles += hurdle
+        choices = draws, scores.context_of_group, sampling[0], caps
+        agents = scores.group_of_agent, cited_fleet(shared).standing
+        typical = gain + spread, spread / scores.narrowing
+        return cls(choices, *agents, sampling, hurdles, *typical, pins)
+
+    def scores_of(self, clusters: Integers) -> Floats:
+        draws, context_of_group, _, _ = self.choices
+        own = self.groups, self.standing, clusters.astype(np.int32, copy=False)
+        return _scores_of(draws, context_of_group, self.sampling, self.hurdles, *own)
+
+
+def _switching(
+    cost: float, shared: SharedRound, stay: float, scores: Scores
+) -> tuple[float, Floats]:
+    """A switch's cost spread over the rounds for which it pays, and each action's later worth.
+
+    It pays until the context changes, or until the next switch, going by the fleet's recent rate.
+    If it is kept longer than its context lasts, it then earns its mean over all contexts. A poor
+    mean costs at most one more switch.
+    """
+    kept_rounds = min(shared.round, SCALE / max(1, cited_fleet(shared).changing))
+    paying_rounds = 1 / max(1 - stay, 1 / kept_rounds)
+    means = scores.agent_counts @ scores.centre / shared.agents
+    later = np.maximum(-cost, (kept_rounds - paying_rounds) * (means - means.max()))
+    return cost / paying_rounds, (later / paying_rounds).astype(np.float32)
+
+
+@kernel
+def _gain_and_spread(centre: Floats, spread: Floats, agent_counts: Integers) -> tuple[float, float]:
+    gain = doubt = 0.0
+    for context, count in enumerate(agent_counts):
+        top, total, doubts, allowed = -1e30, 0.0, 0.0, 0
+        for action in range(centre.shape[1]):
+            score = centre[context, action]
+            if score > BARRED / 2:
+                top, total, allowed = max(top, score), total + score, allowed + 1
+                doubts += spread[context, action]
+        gain, doubt = gain + count * (top - total / allowed), doubt + count * doubts / allowed
+    return gain / agent_counts.sum(), doubt / agent_counts.sum() + 1e-12
+
+
+@kernel
+def _scores_of(
+    draws: Floats,
+    context_of_group: Integers,
+    sampling: Floats,
+    hurdles: Floats,
+    groups: Integers,
+    standing: Integers,
+    clusters: Integers,
+) -> Floats:
+    scores, actions = np.empty(len(groups), np.float32), draws.shape[1]
+    for agent, group in enumerate(groups):
+        cluster = clusters[agent]
+        if cluster < actions:
+            scores[agent] = draws[group, cluster] + hurdles[context_of_group[group], cluster] * (
+                cluster == standing[agent]
+            )
+        else:
+            scores[agent] = sampling[cluster - actions, context_of_group[group]]
+    return scores

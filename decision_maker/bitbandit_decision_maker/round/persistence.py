@@ -1,0 +1,107 @@
+"""Finding out whether the same agents come back, and for how long their contexts last."""
+
+import math
+import zlib
+from collections import Counter
+from dataclasses import dataclass, field
+from operator import eq
+
+from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.features import Features
+from bitbandit_decision_maker.scores import Scores
+from bitbandit_protocol.arrays import Integers
+
+_WATCHED_AGENTS = 64
+# The counts are halved each time that they hold this many comparisons.
+_MEMORY = 1024
+# Agents are remembered from this many standard errors above chance, and until the share of them
+# that stays falls to half of the least.
+_SIGNIFICANT = 4.0
+_LEAST_STAY = 0.1
+
+
+@dataclass
+class _Agreement:
+    """How often a label is the same as in an agent's last round: Cohen's kappa."""
+
+    last: dict[int, int] = field(default_factory=dict)
+    compared: float = 0.0
+    same: float = 0.0
+    by_chance: float = 0.0
+
+    def observe(self, slots: list[int], labels: list[int]) -> None:
+        pairs = [
+            (self.last[s], new) for s, new in zip(slots, labels, strict=True) if s in self.last
+        ]
+        self.last.update(zip(slots, labels, strict=True))
+        while len(self.last) > 4 * _WATCHED_AGENTS:
+            del self.last[next(iter(self.last))]
+        if not pairs:
+            return
+        if self.compared >= _MEMORY:
+            self.compared, self.same, self.by_chance = (x / 2 for x in self.counts)
+        olds, news = zip(*pairs, strict=True)
+        same, commonness = sum(map(eq, olds, news)), Counter(olds)
+        self.compared, self.same = self.compared + len(pairs), self.same + same
+        # Each agent is compared with the others, or a lone one would never beat chance.
+        self.by_chance += (sum(map(commonness.__getitem__, news)) - same) / max(1, len(pairs) - 1)
+
+    @property
+    def counts(self) -> tuple[float, float, float]:
+        return self.compared, self.same, self.by_chance
+
+    @property
+    def stay(self) -> float:
+        return max(0.0, self.same - self.by_chance) / max(1.0, self.compared - self.by_chance)
+
+    @property
+    def is_significant(self) -> bool:
+        variance = self.by_chance * (1 - self.by_chance / max(1.0, self.compared))
+        return self.same - self.by_chance > _SIGNIFICANT * math.sqrt(variance + 1)
+
+
+@dataclass
+class Persistence:
+    """Two views of a few agents: their contexts, and their best actions.
+
+    The second sees features that drift, and contexts that change to one like them.
+    """
+
+    contexts: _Agreement = field(default_factory=_Agreement)
+    best_actions: _Agreement = field(default_factory=_Agreement)
+    is_fleet: bool = False
+
+    @property
+    def stay(self) -> float:
+        """The chance that an agent's best action is still the same in the next round."""
+        if self.contexts.same == self.contexts.compared > 0:
+            return 1.0
+        return max(self.contexts.stay, self.best_actions.stay)
+
+    def see_contexts(self, contexts: Contexts, slots: Integers | None) -> None:
+        own, rows = _watched(contexts, slots)
+        if isinstance(given := contexts.table.given, Features):
+            labels = (given.fingerprints.take(rows) & 0xFFFF).tolist()
+        else:
+            labels = [zlib.crc32(given[row].encode()) & 0xFFFF for row in rows.tolist()]
+        self.contexts.observe(own, labels)
+        self._judge()
+
+    def see_scores(self, contexts: Contexts, slots: Integers | None, scores: Scores) -> None:
+        own, rows = _watched(contexts, slots)
+        self.best_actions.observe(own, scores.centre[rows].argmax(axis=1).tolist())
+
+    def _judge(self) -> None:
+        if self.stay == 1 or self.contexts.is_significant or self.best_actions.is_significant:
+            self.is_fleet |= self.stay >= _LEAST_STAY
+        self.is_fleet &= self.stay >= _LEAST_STAY / 2
+
+
+def _watched(contexts: Contexts, slots: Integers | None) -> tuple[list[int], Integers]:
+    """The slots and contexts of a few agents: much the same ones from round to round."""
+    step = (1 << (len(contexts) // _WATCHED_AGENTS).bit_length()) - 1 or 1
+    if slots is None:
+        rows = contexts.of_agent[::step][:_WATCHED_AGENTS]
+        return list(range(0, step * len(rows), step)), rows
+    agents = (slots % step == 0).nonzero()[0][:_WATCHED_AGENTS]
+    return slots[agents].tolist(), contexts.of_agent[agents]

@@ -1,0 +1,121 @@
+"""The moves payload: agents keep their clusters, and it lists those who move.
+
+A move is three range-coded symbols: the high and the low part of the gap since the last move, and
+the new cluster. Gaps are taken to be geometric, with a mean that the mode's level sets.
+"""
+
+from dataclasses import replace
+from functools import cache
+from itertools import accumulate, pairwise, product
+from typing import NamedTuple
+
+import numpy as np
+
+from bitbandit_protocol.arrays import Integers
+from bitbandit_protocol.codes.randomness import SCALE, Purpose
+from bitbandit_protocol.codes.range_code import (
+    Code,
+    Interval,
+    first_point,
+    read_symbols,
+    write_symbols,
+)
+from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.payloads.fleet import LEVELS, Fleet
+from bitbandit_protocol.payloads.indices import Table, agent_order, bounds_of, cited_shares
+from bitbandit_protocol.payloads.marginal import floored_bounds
+from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound
+
+TABLES = (Table.TRACKED, Table.ACTIONS_ALIKE)
+# The part of SCALE of the symbol that ends the list.
+END_PARTS = SCALE // 32
+# A gap's high part is below this, and each is rarer than the last by these sixteenths.
+HIGH_PARTS = 512
+_RATIOS = (1, 4, 8, 12)
+
+
+class MoveMode(NamedTuple):
+    level: int
+    table: Table = Table.TRACKED
+    # Whether agents who sample in this round then keep the action that they drew.
+    pins: bool = False
+
+
+def low_bits(level: int) -> int:
+    return max(0, level - len(_RATIOS) + 1)
+
+
+@cache
+def gap_bounds(level: int) -> Integers:
+    """Symbol 0 ends the list, and symbol h + 1 is the high part h."""
+    ratio, spare = _RATIOS[min(level, len(_RATIOS) - 1)], SCALE - END_PARTS - HIGH_PARTS
+    left = accumulate(range(HIGH_PARTS), lambda rest, _: rest * ratio >> 4, initial=spare)
+    return np.array([0, *(END_PARTS + high + spare - rest for high, rest in enumerate(left))])
+
+
+@cache
+def intervals(last_level: int) -> dict[MoveMode, Interval]:
+    """The last level comes first, so that an empty payload moves nobody."""
+    levels = [(last_level + step) % LEVELS for step in range(LEVELS)]
+    weights = {
+        MoveMode(level, table, pins): {0: 32, 1: 8}.get(abs(level - last_level), 1)
+        * (3 if table == Table.TRACKED else 1)
+        * (1 if pins else 15)
+        for level, table, pins in product(levels, TABLES, (False, True))
+    }
+    total = sum(weights.values())
+    stops = (running * SCALE // total for running in accumulate(weights.values(), initial=0))
+    return dict(zip(weights, map(Interval._make, pairwise(stops)), strict=True))
+
+
+def cited_fleet(shared: SharedRound) -> Fleet:
+    if shared.state.fleet is None:
+        raise Invalid("the frame lists moves, and its state does not remember the agents")
+    return shared.state.fleet
+
+
+def cluster_code(shared: SharedRound, table: Table) -> tuple[Integers, Integers]:
+    """The bounds of a move's last symbol, and the action that each agent's symbols count from."""
+    fleet = cited_fleet(shared)
+    if table == Table.TRACKED and fleet.goes_by_steps(cited_shares(shared).marginal):
+        return floored_bounds(np.append(fleet.steps.weights, 0)), fleet.bases
+    return bounds_of(shared, table), np.zeros(shared.agents, np.int32)
+
+
+def _turned(symbols: Integers, places: Integers, action_count: int) -> Integers:
+    return np.where(symbols < action_count, (symbols + places) % action_count, symbols)
+
+
+def _code(shared: SharedRound, mode: MoveMode, bounds: Integers) -> Code:
+    lows = np.arange(0, SCALE + 1, SCALE >> low_bits(mode.level))
+    tables = gap_bounds(mode.level), lows, bounds
+    return Code(tables, intervals(cited_fleet(shared).level)[mode], END_PARTS, has_end=True)
+
+
+def write_moves(shared: SharedRound, mode: MoveMode, places: Integers, clusters: Integers) -> bytes:
+    """`places` rise, in `agent_order`. The last moves are left out if they do not fit."""
+    (bounds, bases), shift = cluster_code(shared, mode.table), low_bits(mode.level)
+    code, gaps = _code(shared, mode, bounds), np.diff(places, prepend=-1) - 1
+    symbols = _turned(clusters, -bases[agent_order(shared).take(places)], shared.action_count)
+    moves = np.column_stack(((gaps >> shift) + 1, gaps & (1 << shift) - 1, symbols))
+    while True:
+        payload, written = write_symbols(np.append(moves, 0), code, shared.allowance_bytes)
+        if written >= moves.size:
+            return payload
+        moves = moves[: written // 3]
+
+
+def read_moves(shared: SharedRound, payload: bytes) -> Decoded:
+    shares, fleet, point = cited_shares(shared), cited_fleet(shared), first_point(payload)
+    mode = next(mode for mode, each in intervals(fleet.level).items() if point < each.stop)
+    (bounds, bases), full = cluster_code(shared, mode.table), len(payload) == shared.allowance_bytes
+    symbols = read_symbols(payload, _code(shared, mode, bounds), 3 * shared.agents, full)
+    highs, lows, moved = symbols[: len(symbols) // 3 * 3].reshape(-1, 3).T
+    places = ((highs - 1 << low_bits(mode.level)) + lows + 1).cumsum() - 1
+    if len(places) and places[-1] >= shared.agents:
+        raise Invalid(f"the frame is malformed: it moves an agent past the {shared.agents}th")
+    clusters, agents = fleet.standing.copy(), agent_order(shared).take(places)
+    clusters[agents] = moved = _turned(moved, bases[agents], shared.action_count)
+    actions = shares.sample(clusters, shared.key(Purpose.SAMPLE))
+    fleet = replace(fleet.after(actions if mode.pins else clusters, len(moved)), level=mode.level)
+    return Decoded(actions, shares.after(moved), clusters, shares, fleet=fleet)

@@ -1,0 +1,104 @@
+"""A fleet's ids, in the order that they joined, and one round's share of them."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count, repeat
+from typing import Any
+
+import numpy as np
+
+from bitbandit_protocol.arrays import Integers
+from bitbandit_protocol.codes.bits import BitReader, BitWriter
+from bitbandit_protocol.codes.masks import read_mask, write_mask
+from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.link.rosters import Joiners, read_mark, write_mark
+from bitbandit_protocol.names import as_names
+from bitbandit_protocol.payloads.fleet import Fleet, RosterMark
+
+IdList = Sequence[Any] | Integers
+
+
+@dataclass
+class Roster:
+    """It only grows, so it holds every roster that it has been. `marks` are those."""
+
+    mark: RosterMark
+    ids: list[str] = field(default_factory=list)
+    slot_of: dict[str, int] = field(default_factory=dict)
+    marks: set[RosterMark] = field(default_factory=set)
+    characters: int = 0
+
+    @classmethod
+    def ending_at(cls, mark: RosterMark, known: Iterable[Joiners]) -> "Roster | None":
+        """None unless all of its ids are among the `known`."""
+        by_end, path = {each.after: each for each in known}, []
+        while mark.size:
+            if mark not in by_end:
+                return None
+            path.append(by_end[mark])
+            mark = by_end[mark].before
+        roster = cls(mark)
+        for joiners in reversed(path):
+            roster.add(joiners)
+        return roster
+
+    def add(self, joiners: Joiners) -> None:
+        assert joiners.before == self.mark
+        self.slot_of.update(zip(joiners.ids, count(len(self.ids))))
+        self.ids += joiners.ids
+        self.characters += sum(map(len, joiners.ids))
+        self.mark = joiners.after
+        self.marks.add(self.mark)
+
+    def slots(self, ids: Sequence[str]) -> Integers:
+        """-1 for an id that it lacks."""
+        return np.fromiter(map(self.slot_of.get, ids, repeat(-1)), np.int32, len(ids))
+
+
+@dataclass(frozen=True)
+class RoundIds:
+    """The ids of a round's agents, who are in the order of their slots."""
+
+    roster: Roster
+    mark: RosterMark
+    slots: Integers
+
+    @classmethod
+    def of(cls, roster: Roster, fleet: Fleet) -> "RoundIds":
+        assert fleet.roster
+        slots = np.arange(fleet.roster.size) if fleet.slots is None else fleet.slots
+        return cls(roster, fleet.roster, slots)
+
+    @cached_property
+    def names(self) -> list[str]:
+        if len(self.slots) == self.mark.size:
+            return self.roster.ids[: self.mark.size]
+        return list(map(self.roster.ids.__getitem__, self.slots.tolist()))
+
+    def places(self, ids: Sequence[str]) -> Integers:
+        """Each id's position in the round, or -1."""
+        slots = self.roster.slots(ids)
+        places = self.slots.searchsorted(slots).clip(max=len(self.slots) - 1)
+        return np.where(self.slots[places] == slots, places, -1)
+
+    def packed(self) -> bytes:
+        """For storage. `unpack_slots` reads it."""
+        (members := np.zeros(self.mark.size, np.bool_))[self.slots] = True
+        write_mark(writer := BitWriter(), self.mark)
+        write_mask(writer, members)
+        return writer.to_bytes()
+
+
+def unpack_slots(data: bytes) -> tuple[RosterMark, Integers]:
+    mark = read_mark(reader := BitReader(data))
+    return mark, read_mask(reader, mark.size).nonzero()[0]
+
+
+def checked_ids(values: IdList) -> list[str]:
+    ids = as_names(values, "ids")
+    if len(set(ids)) < len(ids):
+        ((repeated, _),) = Counter(ids).most_common(1)
+        raise Invalid(f"`ids` lists {repeated!r:.80} more than once")
+    return ids
