@@ -43,7 +43,10 @@ def test_rewards_that_cannot_get_back_for_longer_than_keep_rounds_all_count(own_
     # Rounds that are never even fetched are pruned too, once the controller has closed them.
     for _ in range(60):
         rig.decide(path, [0])
-    assert row_count(rig.decision_maker_process, "rounds") <= 30
+    # It closes them on its next tick, which all sixty can precede.
+    eventually(
+        lambda: rig.decide(path, [0]) and row_count(rig.decision_maker_process, "rounds") <= 30
+    )
 
 
 def test_a_split_call_that_conflicts_changes_nothing(rig):

@@ -68,7 +68,9 @@ def tables_in(path):
 @pytest.mark.parametrize("schema", [controller.SCHEMA, decision_maker.SCHEMA])
 def test_a_released_database_is_migrated_to_todays_tables(schema, tmp_path):
     with tarfile.open(FIXTURES / "sqlite.tar.xz") as archive:
-        archive.extractall(tmp_path / "old", filter="data")
+        # Python before 3.11.4 has no filters.
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(tmp_path / "old")
     (old,) = (tmp_path / "old").rglob(f"{schema.service}.sqlite")
     for folder in (old.parent, tmp_path):
         Database(schema, folder).close()
