@@ -14,17 +14,18 @@ FLOOR_TESTS := tests/services/test_rest.py tests/services/test_migrations.py \
 demo: $(INSTALLED)
 	$(BIN)/bitbandit demo $(ARGS)
 
-# The workers already fill the cores, so more threads would only compete with them.
+# Tests often wait for a service, so three workers suit two cores. They leave no room for more
+# threads. Work stealing keeps a file's tests, which share fixtures, mostly on one worker.
 test: export OPENBLAS_NUM_THREADS = 1
 test: kernels
-	no_proxy='*' $(BIN)/pytest -n 2 $(ARGS)
+	no_proxy='*' $(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 # The lowest versions that pyproject.toml allows, on a quick part of the tests.
 test-floors: export OPENBLAS_NUM_THREADS = 1
-test-floors: export NUMBA_OPT = 0
+# Quick to compile. At level 0 Numba cannot cache some kernels, and every process compiles them.
+test-floors: export NUMBA_OPT = 1
 test-floors: export NUMBA_CACHE_DIR = $(CURDIR)/$(FLOORS)/kernels
-test-floors: $(INSTALLED)
-	$(BIN)/python -m pip install --quiet uv -c constraints.txt
+test-floors: $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
 	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct -e ".[plot,postgres]"
 	$(BIN)/uv pip install --quiet --python $(FLOORS) pytest hypothesis playwright -c constraints.txt
@@ -44,6 +45,10 @@ kernels: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet -e ".[dev]" -c constraints.txt
+	touch $@
+
+$(BIN)/uv: constraints.txt | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet uv -c constraints.txt
 	touch $@
 
 $(BIN)/pip:
