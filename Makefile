@@ -15,10 +15,10 @@ demo: $(INSTALLED)
 	$(BIN)/bitbandit demo $(ARGS)
 
 # Tests often wait for a service, so three workers suit two cores. They leave no room for more
-# threads. Work stealing keeps a file's tests, which share fixtures, mostly on one worker.
+# threads. A file's tests share services, which its last test may stop, so they run in order.
 test: export OPENBLAS_NUM_THREADS = 1
 test: kernels
-	no_proxy='*' $(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	no_proxy='*' $(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 # The lowest versions that pyproject.toml allows, on a quick part of the tests.
 test-floors: export OPENBLAS_NUM_THREADS = 1
