@@ -161,7 +161,8 @@ def test_the_commands_start_both_servers_and_the_demo_drives_them(host):
         recorded, served = (httpx.get(host.url(name) + path).json() for name in PORTS)
         assert len(served["actions"]) == 1000
         assert served["actions"] == recorded["actions"]
-        assert recorded["payload_bytes"] <= recorded["budget_bytes"] == 250
+        budget = 32 if "fleet" in bandit["name"] else 250
+        assert recorded["payload_bytes"] <= recorded["budget_bytes"] == budget
     for name in PORTS:
         starts = [file.read_bytes()[:15] for file in (host.folder / f"{name}-data").iterdir()]
         assert starts.count(b"SQLite format 3") == 1

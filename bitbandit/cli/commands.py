@@ -8,7 +8,14 @@ import click
 from bitbandit.cli import options, values
 from bitbandit.cli.options import from_environment
 from bitbandit.cli.parsing import ListCommand, ListOption, bundle
-from bitbandit.cli.values import Connection, DemoLink, DemoServices, LogOptions, RunOptions
+from bitbandit.cli.values import (
+    Connection,
+    DemoLink,
+    DemoServices,
+    FleetOptions,
+    LogOptions,
+    RunOptions,
+)
 from bitbandit_serving.options import Options
 
 
@@ -55,6 +62,9 @@ def controller(server: Options, decision_maker_url: str) -> None:
 @options.run(default_agents=1000, default_rounds=100)
 @options.settings(options.SERVED_LEARNERS)
 @options.bits
+@click.option(
+    "--fleet-bits", type=values.amount, default=0.25, help="bits per agent for the default fleet"
+)
 @bundle(
     "services",
     DemoServices,
@@ -78,12 +88,21 @@ def controller(server: Options, decision_maker_url: str) -> None:
     ),
 )
 def demo(
-    run: RunOptions, settings: dict[str, Any], bits: float, services: DemoServices, link: DemoLink
+    run: RunOptions,
+    settings: dict[str, Any],
+    bits: float,
+    fleet_bits: float,
+    services: DemoServices,
+    link: DemoLink,
 ) -> None:
-    """Start both services, drive them, and show the bytes."""
+    """Start both services, drive them, and show the bytes.
+
+    It plays fresh contexts, and beside them a fleet whose agents keep their context with chance
+    0.99. With --stay, --trace or --one-each it plays only that fleet, at --bits.
+    """
     from bitbandit.cli.demo import demo
 
-    demo(run, settings, bits, services, link)
+    demo(run, settings, bits, fleet_bits, services, link)
 
 
 @commands.command()
@@ -103,13 +122,14 @@ def simulate(
 
 @commands.command()
 @options.env
+@options.fleet
 @options.bits
 @options.as_json
-def limit(env: str, bits: float, as_json: bool) -> None:
-    """The least regret that any code can have."""
-    from bitbandit.cli.compare import limit
+def limit(env: str, fleet: FleetOptions, bits: float, as_json: bool) -> None:
+    """The floor on regret, for fresh contexts or for a fleet."""
+    from bitbandit.cli.limit import limit
 
-    limit(env, bits, as_json)
+    limit(env, fleet, bits, as_json)
 
 
 @commands.command(cls=ListCommand)
@@ -149,7 +169,7 @@ def compare(
 ) -> None:
     """Regret against measured bits, by scheme.
 
-    Without --learner, cluster and trellis use pooled, and the rest use thompson.
+    Without --learner, cluster, trellis and changes-only use pooled, and the rest use thompson.
     """
     if as_csv and as_json:
         raise click.UsageError("give --csv or --json, not both")
@@ -203,6 +223,7 @@ def import_log(
 @options.connection
 @click.option("--bandit", metavar="NAME", help="plan from a live bandit, in place of a log")
 @options.agents(1000)
+@options.logged_fleet
 @options.plot
 @options.as_json
 def plan(
@@ -210,6 +231,7 @@ def plan(
     connection: Connection,
     bandit: str | None,
     agents: int,
+    fleet: FleetOptions,
     plot: Path | None,
     as_json: bool,
 ) -> None:
@@ -219,7 +241,7 @@ def plan(
     """
     from bitbandit.cli.plan import plan
 
-    plan(source, connection, bandit, agents, plot, as_json)
+    plan(source, connection, bandit, agents, fleet, plot, as_json)
 
 
 @commands.command()

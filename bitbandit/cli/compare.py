@@ -1,7 +1,8 @@
-"""`bitbandit compare` and `bitbandit limit`."""
+"""`bitbandit compare`."""
 
 import csv
 import sys
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,32 +10,19 @@ from typing import Any
 import numpy as np
 
 from bitbandit import plots
-from bitbandit.cli.terminal import print_json, print_table, progress_bar
+from bitbandit.cli.terminal import print_json, print_paragraph, print_table, progress_bar
 from bitbandit.cli.values import RunOptions
+from bitbandit.cli.worlds import experiment_for
 from bitbandit.simulation import compare as comparison
-from bitbandit.simulation.environment import load_environment
+from bitbandit.simulation.floor import Floor
 from bitbandit.simulation.parallel import run_all
 from bitbandit.simulation.run import Experiment, player_for
-from bitbandit.theory.rate_distortion import best_action_entropy_bits, floor_regret
 
-_LABELS = {"perfect": "raw actions", "comm": "comm (a bound, no bitstream)"}
-
-
-def limit(env: str, bits: float, as_json: bool) -> None:
-    world = load_environment(env)
-    floor = floor_regret(world.means, world.frequencies, bits)
-    entropy = best_action_entropy_bits(world.means, world.frequencies)
-    if as_json:
-        print_json(
-            {
-                "bits": bits,
-                "floor_regret_per_agent": floor,
-                "best_action_entropy_bits": entropy,
-            }
-        )
-        return
-    print(f"At {bits:g} bits per agent, no code has less regret than {floor:.4f} per agent.")
-    print(f"The best action's entropy H(A*) is {entropy:.3f} bits: above that, the floor is zero.")
+_LABELS = {
+    "perfect": "raw actions",
+    "comm": "comm (a bound, no bitstream)",
+    "changes-only": "changes only",
+}
 
 
 def compare(
@@ -48,8 +36,7 @@ def compare(
     as_csv: bool,
     as_json: bool,
 ) -> None:
-    world = load_environment(run.env)
-    base = Experiment(world, "", 0, run.agents, run.rounds, run.seed, settings)
+    base = experiment_for(run, settings)
     tasks = comparison.experiments(base, schemes, budgets, seeds)
     for task in tasks[::seeds]:
         player_for(task)
@@ -67,6 +54,7 @@ def compare(
         writer.writerows(rows)
     else:
         _print(rows)
+        print_paragraph(Floor(base.environment, base.fleet).caveat)
     if plot:
         _plot(base, rows, plot)
 
@@ -82,7 +70,7 @@ def _print(rows: list[comparison.Row]) -> None:
                 f"{row['all_in_bits_per_agent']:.2f}",
                 f"{row['regret']:,.0f}",
                 "" if (error := row["regret_standard_error"]) is None else f"{error:,.0f}",
-                f"{row['floor_regret']:,.0f}",
+                "" if (floor := row["floor_regret"]) is None else f"{floor:,.0f}",
             )
             for row in rows
         ],
@@ -93,6 +81,10 @@ def _plot(base: Experiment, rows: list[comparison.Row], path: Path) -> None:
     figure, (axes,) = plots.figure()
     for scheme, colour in plots.colours(row["scheme"] for row in rows).items():
         own = [row for row in rows if row["scheme"] == scheme]
+        if scheme == "alone":
+            label = "each agent alone, with no link"
+            axes.axhline(own[0]["regret"], color=colour, linestyle="--", label=label)
+            continue
         axes.errorbar(
             [row["all_in_bits_per_agent"] for row in own],
             [row["regret"] for row in own],
@@ -101,11 +93,20 @@ def _plot(base: Experiment, rows: list[comparison.Row], path: Path) -> None:
             color=colour,
             label=f"{_LABELS.get(scheme, scheme)}, {own[0]['learner']} learner",
         )
-    rates = np.linspace(0, 1, 30) ** 2 * 1.04 * max(row["all_in_bits_per_agent"] for row in rows)
-    floor = [comparison.total_floor(base, rate) for rate in rates]
-    axes.fill_between(rates, floor, color="0.88", label="below the floor: no code can reach this")
+    most_bits = max(row["all_in_bits_per_agent"] for row in rows) or 1
+    rates, floor = (
+        np.linspace(0, 1, 30) ** 2 * 1.04 * most_bits,
+        Floor(base.environment, base.fleet),
+    )
+    axes.fill_between(
+        rates,
+        [comparison.total_floor(base, rate) for rate in rates],
+        color="0.88",
+        label="below the floor" if floor.is_bound else "below the estimated floor",
+    )
+    figure.supxlabel(textwrap.fill(floor.caveat, 120), fontsize="x-small", parse_math=False)
     axes.set(xlabel="measured bits per agent, all in", ylabel="regret", xlim=(0, rates[-1]), ylim=0)
-    title = f"{base.environment.name}: {base.rounds} rounds of {base.agents:,} agents"
+    title = f"{base.environment.name}: {base.rounds} rounds of {base.agents:,} agents\n{base.fleet}"
     axes.set_title(title, parse_math=False)
     axes.legend(frameon=False, fontsize="small")
     figure.savefig(path)

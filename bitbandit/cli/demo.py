@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,16 +15,19 @@ from rich.progress import Progress
 
 from bitbandit.cli.terminal import print_table, progress_bar
 from bitbandit.cli.values import DemoLink, DemoServices, RunOptions
+from bitbandit.cli.worlds import experiment_for
 from bitbandit.client.calls import Json
 from bitbandit.client.clients import Client
 from bitbandit.processes import both_services, free_ports
 from bitbandit.relay import Relay
-from bitbandit.simulation.environment import Environment, load_environment
+from bitbandit.simulation.fleet import Fleet
+from bitbandit.simulation.run import Experiment
 from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.rest.settings import Settings
 
 _SCHEMES = ("cluster", "trellis")
+_DEFAULT_FLEET = Fleet(stay=0.99)
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class _Result:
     """`rewards` and `regrets` are means per agent, for each round that reached the controller."""
 
     name: str
+    title: str
     rewards: list[float]
     regrets: list[float]
     seconds: float
@@ -40,24 +44,42 @@ class _Result:
 
 
 def demo(
-    run: RunOptions, extra_settings: Json, bits: float, running: DemoServices, link: DemoLink
+    run: RunOptions,
+    extra_settings: Json,
+    bits: float,
+    fleet_bits: float,
+    running: DemoServices,
+    link: DemoLink,
 ) -> None:
-    world = load_environment(run.env)
-    settings = {"actions": world.actions, "bits_per_agent": bits, "seed": run.seed}
-    settings |= extra_settings | ({"delivery": "external"} if link.drop else {})
-    Settings.checked(settings)
+    extra_settings = extra_settings | ({"delivery": "external"} if link.drop else {})
+    plays = [experiment_for(run, extra_settings, bits=bits)]
+    if not run.fleet.given:
+        plays.append(replace(plays[0], bits=fleet_bits, fleet=_DEFAULT_FLEET))
+    for play in plays:
+        Settings.checked(_settings(play))
     if link.drop >= 1:
         raise Invalid("--drop is a share of frames, and must be under 1")
     # Leave by the same road as Ctrl-C, so that the services are stopped.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     with progress_bar() as progress, _client(running, link, progress) as client:
         results = [
-            _drive(client, world, settings | {"scheme": scheme}, run, link, progress)
+            _drive(client, replace(play, scheme=scheme), link, progress)
+            for play in plays
             for scheme in _SCHEMES
         ]
-    _report(world, results, run, bits, link)
+    _introduce(plays)
+    _report(results, plays[0], link)
     if running.decision_maker_url:
         print("The bandits stay on the decision maker:", ", ".join(each.name for each in results))
+
+
+def _settings(play: Experiment) -> Json:
+    actions = play.environment.actions
+    return {"actions": actions, "bits_per_agent": play.bits, "seed": play.seed} | play.settings
+
+
+def _is_fleet(play: Experiment) -> bool:
+    return bool(play.fleet.stay or play.fleet.trace)
 
 
 @contextmanager
@@ -89,21 +111,16 @@ def _socket_bytes(client: Client) -> Integers:
     return np.array([wire["socket_bytes_to_controller"], wire["socket_bytes_from_controller"]])
 
 
-def _drive(
-    client: Client,
-    world: Environment,
-    settings: Json,
-    run: RunOptions,
-    link: DemoLink,
-    progress: Progress,
-) -> _Result:
-    before, started = _socket_bytes(client), time.perf_counter()
-    name = f"demo-{settings['scheme']}-{secrets.token_hex(2)}"
-    bandit = client.create(name, **settings)
-    random, names = np.random.default_rng(run.seed), np.array(world.contexts, object)
+def _drive(client: Client, play: Experiment, link: DemoLink, progress: Progress) -> _Result:
+    before, started, world = _socket_bytes(client), time.perf_counter(), play.environment
+    title = f"fleet {play.scheme}" if _is_fleet(play) else play.scheme
+    name = f"demo-{title.replace(' ', '-')}-{secrets.token_hex(2)}"
+    bandit = client.create(name, scheme=play.scheme, **_settings(play))
+    random, names = np.random.default_rng(play.seed), np.array(world.contexts, object)
+    arriving = play.fleet.contexts(world, random, play.agents)
     rewards, regrets = [], []
-    for _ in progress.track(range(run.rounds), description=settings["scheme"]):
-        contexts = world.draw_contexts(random, run.agents)
+    for _ in progress.track(range(play.rounds), description=title):
+        contexts = next(arriving)
         reply = client.run(bandit.calls.play(names[contexts].tolist(), None))
         if random.random() < link.drop:
             continue
@@ -117,15 +134,27 @@ def _drive(
     if not rewards:
         raise Invalid("every frame was dropped; use more --rounds or a lower --drop")
     sent, received = (_socket_bytes(client) - before).tolist()
-    return _Result(
-        name, rewards, regrets, time.perf_counter() - started, bandit.wire(), (sent, received)
+    seconds = time.perf_counter() - started
+    return _Result(name, title, rewards, regrets, seconds, bandit.wire(), (sent, received))
+
+
+def _introduce(plays: list[Experiment]) -> None:
+    world = plays[0].environment
+    frequencies = plays[0].fleet.frequencies(world)
+    print(
+        f"{world.name}: {len(world.contexts)} contexts, {len(world.actions)} actions. "
+        f"Mean reward is {frequencies @ world.means.mean(axis=1):.3f} for random actions "
+        f"and {frequencies @ world.means.max(axis=1):.3f} for the best."
     )
+    for play in plays:
+        print(
+            f"{'The fleet: ' if _is_fleet(play) else ''}{play.rounds} rounds of {play.agents:,} "
+            f"agents at {play.bits:g} bits, with {play.fleet}."
+        )
 
 
-def _report(
-    world: Environment, results: list[_Result], run: RunOptions, bits: float, link: DemoLink
-) -> None:
-    agents = run.agents * run.rounds
+def _report(results: list[_Result], run: Experiment, link: DemoLink) -> None:
+    agents, titles = run.agents * run.rounds, [result.title for result in results]
 
     def row(label: str, value: Callable[[_Result], str]) -> list[str]:
         return [label, *map(value, results)]
@@ -139,12 +168,6 @@ def _report(
     def tenth(result: _Result) -> int:
         return max(1, len(result.rewards) // 10)
 
-    print(
-        f"{world.name}: {len(world.contexts)} contexts, {len(world.actions)} actions; "
-        f"{run.rounds} rounds of {run.agents:,} agents at {bits:g} bits.\n"
-        f"Mean reward is {world.frequencies @ world.means.mean(axis=1):.3f} for random actions "
-        f"and {world.frequencies @ world.means.max(axis=1):.3f} for the best."
-    )
     learning = [
         row("mean reward, first tenth", lambda r: f"{np.mean(r.rewards[: tenth(r)]):.3f}"),
         row("mean reward, last tenth", lambda r: f"{np.mean(r.rewards[-tenth(r) :]):.3f}"),
@@ -152,7 +175,7 @@ def _report(
         row("rounds served", lambda r: f"{len(r.rewards)} of {run.rounds}"),
         row("rounds per second", lambda r: f"{run.rounds / r.seconds:.1f}"),
     ]
-    print_table(["Learning", *_SCHEMES], learning)
+    print_table(["Learning", *titles], learning)
     sizes = [
         size("budget", lambda r: r.wire["budget_bytes"]),
         layer("  indices", "indices"),
@@ -168,4 +191,4 @@ def _report(
     if not link.drop:
         sizes.append(size("at the socket, to the controller", lambda r: r.socket_bytes[0]))
         sizes.append(size("at the socket, back", lambda r: r.socket_bytes[1]))
-    print_table(["Bytes (bits per agent)", *_SCHEMES], sizes)
+    print_table(["Bytes (bits per agent)", *titles], sizes)

@@ -21,14 +21,18 @@ from bitbandit_protocol.rest.imports import packed_cells
 _ASKED_AT_ONCE = 1024
 
 
-def log_for(source: LogOptions, numeric_features: bool = False) -> Log:
+def log_for(
+    source: LogOptions, numeric_features: bool = False, id_column: str | None = None
+) -> Log:
     contexts, categorical = (
         [name.strip() for name in text.split(",") if name.strip()]
         for text in (source.context, source.categorical)
     )
     if not contexts or len(set(contexts)) < len(contexts):
         raise Invalid("--context must name each of its columns once")
-    columns = Columns(contexts, source.action, source.reward, source.propensity, categorical)
+    columns = Columns(
+        contexts, source.action, source.reward, source.propensity, categorical, id_column
+    )
     return read_log(source.file, columns, numeric_features)
 
 

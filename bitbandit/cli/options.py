@@ -12,7 +12,7 @@ from bitbandit_serving.options import Options
 
 # These names are only for the help, which cannot wait for the schemes and learners to be imported.
 SERVED_SCHEMES = "cluster, trellis, perfect, paper-cluster, marginal"
-SIMULATED_SCHEMES = f"{SERVED_SCHEMES}, comm; module:name loads your own"
+SIMULATED_SCHEMES = f"{SERVED_SCHEMES}, comm, changes-only, alone; module:name loads your own"
 SERVED_LEARNERS = "pooled, thompson, linear"
 SIMULATED_LEARNERS = f"{SERVED_LEARNERS}; module:name loads your own"
 
@@ -41,6 +41,33 @@ connection = bundle(
     from_environment("--url", default="http://127.0.0.1:8000", help="the decision maker"),
     from_environment("--api-key", help="its key"),
 )
+_stay = click.option(
+    "--stay",
+    type=values.chance,
+    help="the chance that an agent keeps its context from one round to the next",
+)
+_trace = click.option(
+    "--trace",
+    type=PATH,
+    metavar="FILE",
+    help="a table of contexts, with a column for each agent and a row for each round",
+)
+fleet = bundle(
+    "fleet",
+    values.fleet,
+    _stay,
+    _trace,
+    click.option("--one-each", is_flag=True, help="make each context one agent, which keeps it"),
+)
+logged_fleet = bundle(
+    "fleet",
+    values.fleet,
+    _stay,
+    _trace,
+    click.option(
+        "--id", "id_column", metavar="COL", help="measure --stay from this column of agents' ids"
+    ),
+)
 
 
 def agents(default: int) -> Decorator:
@@ -63,6 +90,7 @@ def run(
         agents(default_agents),
         click.option("--rounds", type=values.count, default=default_rounds, help="rounds in a run"),
         click.option("--seed", type=values.seed, default=1, help=seed_help),
+        fleet,
     )
 
 

@@ -5,9 +5,11 @@ from pathlib import Path
 from bitbandit import plots
 from bitbandit.cli.connection import client_for
 from bitbandit.cli.logs import log_for
-from bitbandit.cli.terminal import print_json, print_table, progress_bar
-from bitbandit.cli.values import Connection, LogOptions
+from bitbandit.cli.terminal import print_json, print_paragraph, print_table, progress_bar
+from bitbandit.cli.values import Connection, FleetOptions, LogOptions
 from bitbandit.client.calls import Json
+from bitbandit.files.traces import read_trace
+from bitbandit.simulation.fleet import Fleet
 from bitbandit_decision_maker.analysis import planning
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.rest.settings import Settings
@@ -18,6 +20,7 @@ def plan(
     connection: Connection,
     bandit: str | None,
     agents: int,
+    fleet: FleetOptions,
     plot: Path | None,
     as_json: bool,
 ) -> None:
@@ -25,25 +28,45 @@ def plan(
         plots.check_can_plot(plot)
     if bool(source) == bool(bandit):
         raise Invalid("give a FILE with --context, --action and --reward; or --bandit NAME")
+    if bandit and fleet.id_column:
+        raise Invalid("--id names a column of a log; with --bandit, give --stay or --trace")
+    stay, measured_on = fleet.stay or 0.0, None
+    if fleet.trace:
+        trace = read_trace(fleet.trace)
+        rounds, agents = trace.contexts.shape
+        stay, measured_on = Fleet.replaying(trace).stay, f"{rounds:,} rounds of {trace.name}"
     with progress_bar() as progress:
         bar = progress.add_task("planning", total=None)
         if source:
-            log = log_for(source)
+            log = log_for(source, id_column=fleet.id_column)
+            if returns := log.returns:
+                stay = returns.stay
+                measured_on = f"{returns.rows:,} returns of {returns.ids:,} ids"
             model = "gaussian" if log.unbounded else "bernoulli"
             settings = Settings.checked(
                 {"actions": log.action_names, "bits_per_agent": 1, "reward_model": model, "seed": 0}
             )
             evidence = log.evidence(log.unbounded)
-            progress.update(bar, total=2 * len(planning.budgets_for(len(log.action_names))))
+            progress.update(bar, total=2 * len(planning.budgets_for(len(log.action_names), stay)))
             result = planning.plan(
-                evidence, settings, agents=agents, done_one=lambda: progress.advance(bar)
+                evidence, settings, agents=agents, stay=stay, done_one=lambda: progress.advance(bar)
             )
         elif bandit:
             with client_for(connection) as client:
-                result = client.run(client.calls(bandit).get("/plan", agents=agents))
-    (print_json if as_json else _print)(result)
+                result = client.run(client.calls(bandit).get("/plan", agents=agents, stay=stay))
+    result["stay_measured_on"] = measured_on
+    if as_json:
+        print_json(result)
+    else:
+        _print(result)
+        _print_assumptions(result)
     if plot:
         _plot(result, plot)
+
+
+def _assumed(result: Json) -> str:
+    fleet = Fleet(round(result["stay"], 4))
+    return f"{result['agents']:,} agents in each round, and {fleet}"
 
 
 def _print(result: Json) -> None:
@@ -74,6 +97,14 @@ def _print(result: Json) -> None:
             print(f"With {name}, the data shows no gain past {scheme['enough_bits']:g} bits.")
 
 
+def _print_assumptions(result: Json) -> None:
+    print_paragraph(f"This assumes {_assumed(result)}.")
+    if measured_on := result["stay_measured_on"]:
+        print(f"The chance of staying, {result['stay']:.4f}, was measured on {measured_on}.")
+    elif not result["stay"]:
+        print("Agents that come back need fewer bits: give --stay, --trace or --id.")
+
+
 def _plot(result: Json, path: Path) -> None:
     figure, (axes,) = plots.figure()
     base = result["reward_with_no_bits"]
@@ -93,5 +124,6 @@ def _plot(result: Json, path: Path) -> None:
     axes.set(
         xlabel="bits per agent", ylabel="mean reward, with 95% interval of the gain", title=title
     )
+    figure.supxlabel(f"This assumes {_assumed(result)}.", fontsize="x-small")
     axes.legend(frameon=False)
     figure.savefig(path)

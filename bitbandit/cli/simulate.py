@@ -4,22 +4,16 @@ from typing import Any
 
 from bitbandit.cli.terminal import print_json, print_table, progress_bar
 from bitbandit.cli.values import RunOptions
+from bitbandit.cli.worlds import experiment_for
 from bitbandit.simulation import run as simulation
-from bitbandit.simulation.environment import load_environment
 
 
 def simulate(
     run: RunOptions, settings: dict[str, Any], scheme: str, bits: float, as_json: bool
 ) -> None:
-    experiment = simulation.Experiment(
-        load_environment(run.env),
-        scheme,
-        bits,
-        run.agents,
-        run.rounds,
-        run.seed,
-        settings,
-    )
+    experiment = experiment_for(run, settings, scheme, bits)
+    # Refuse a bad scheme or setting before any progress is shown.
+    simulation.player_for(experiment)
     if as_json:
         print_json(simulation.summary(experiment, simulation.simulate(experiment)))
         return

@@ -1,6 +1,7 @@
 """Tables and progress bars. Users' names are printed as text, never read as markup."""
 
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -26,6 +27,10 @@ def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     Console(
         markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200
     ).print(table)
+
+
+def print_paragraph(text: str) -> None:
+    print(textwrap.fill(text, 100, break_on_hyphens=False))
 
 
 def print_json(value: Any) -> None:

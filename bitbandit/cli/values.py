@@ -7,10 +7,25 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from bitbandit_protocol.limits import MAX_AGENTS
 
 _NOT_FOR_SET = ("actions", "scheme", "bits_per_agent", "seed", "name", "clock")
+
+
+@dataclass(frozen=True)
+class FleetOptions:
+    """How agents come back. At most one is given, and `id_column` is a column of a log."""
+
+    stay: float | None = None
+    trace: Path | None = None
+    one_each: bool = False
+    id_column: str | None = None
+
+    @property
+    def given(self) -> bool:
+        return self != FleetOptions()
 
 
 @dataclass(frozen=True)
@@ -21,6 +36,7 @@ class RunOptions:
     agents: int
     rounds: int
     seed: int
+    fleet: FleetOptions
 
 
 @dataclass(frozen=True)
@@ -98,6 +114,13 @@ def amount(text: str) -> float:
     return value
 
 
+def chance(text: str) -> float:
+    value = float(text)
+    if not 0 <= value <= 1:
+        raise click.BadParameter("must be a number from 0 to 1")
+    return value
+
+
 def hosts(text: str) -> tuple[str, ...]:
     return tuple(text.lower().replace(",", " ").split())
 
@@ -124,6 +147,19 @@ def optional_log(
     if file and context and action and reward:
         return LogOptions(file, context, action, reward, propensity, categorical)
     return None
+
+
+def fleet(
+    stay: float | None, trace: Path | None, one_each: bool = False, id_column: str | None = None
+) -> FleetOptions:
+    ways = {"--stay": stay is not None, "--trace": trace, "--one-each": one_each, "--id": id_column}
+    given = [flag for flag, value in ways.items() if value]
+    if len(given) > 1:
+        raise click.UsageError(f"give {given[0]} or {given[1]}, not both")
+    agents_from = click.get_current_context().get_parameter_source("agents")
+    if (trace or one_each) and agents_from is ParameterSource.COMMANDLINE:
+        raise click.UsageError(f"{given[0]} sets the number of agents, so leave out --agents")
+    return FleetOptions(stay, trace, one_each, id_column)
 
 
 def bandit_settings(

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -48,6 +49,15 @@ class Table:
     def fault(self, cause: str) -> Invalid:
         return Invalid(f"{self.path}: {cause}")
 
+    def check_titles(self, advice: str = "") -> None:
+        """For tables in which every column counts."""
+        uses = Counter(self.titles)
+        for place, title in enumerate(self.titles, 1):
+            if not title or uses[title] > 1:
+                raise self.fault(
+                    f"column {place} needs a name of its own, and has {title!r}{advice}"
+                )
+
     def refuse_rows(self, bad: pl.Series, title: str, cause: str) -> None:
         """Name the first of any rows where `bad` is true."""
         if not len(places := bad.fill_null(True).arg_true()):
@@ -59,7 +69,10 @@ class Table:
 
 
 def read_table(path: Path, wanted: Sequence[str]) -> Table:
-    """The header is the first row that has all the `wanted` columns. Empty rows are dropped."""
+    """The header is the first row that has all the `wanted` columns. Empty rows are dropped.
+
+    With none wanted, it is the first row that is as wide as the table.
+    """
     try:
         with path.open("rb") as file:
             magic = file.read(4)
@@ -105,6 +118,11 @@ def _find_header(path: Path, lines: list[str], wanted: Sequence[str]) -> tuple[i
     ]
     if not any(line.strip() for line in lines):
         raise Invalid(f"{path}: the file is empty")
+    if not wanted:
+        widths = [sum(map(bool, titles)) for _, _, titles in candidates]
+        # A header may lack one title, as above a data frame's index. A title row is narrower still.
+        least = max(max(widths) - 1, max(widths) // 2 + 1)
+        return next(each for each, width in zip(candidates, widths, strict=True) if width >= least)
     best = max(candidates, key=lambda each: len(keys & set(map(column_key, each[2]))))
     if not keys & set(map(column_key, best[2])):
         first = next(line.strip() for line in lines if line.strip())
@@ -116,8 +134,10 @@ def _read_csv(path: Path, wanted: Sequence[str], gzipped: bool) -> Table:
     with _text(path, gzipped) as file:
         lines = list(islice(file, _HEADER_WITHIN_LINES))
     number, separator, titles = _find_header(path, lines, wanted)
-    while not titles[-1]:
+    while titles and not titles[-1]:
         titles.pop()
+    if not titles:
+        raise Invalid(f"{path}: the file is empty")
     columns = [str(place) for place in range(len(titles))]
     frame = _cells(path, gzipped, lines[number], number, separator, columns)
     blank = pl.all_horizontal(pl.col(columns).fill_null("").str.strip_chars() == "")

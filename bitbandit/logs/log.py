@@ -9,6 +9,7 @@ import polars as pl
 
 from bitbandit.files import cells
 from bitbandit.files.tables import Table, read_table
+from bitbandit.logs.returns import Returns
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.request.features import Features
@@ -28,6 +29,7 @@ class Columns:
     propensity: str | None = None
     # Under the linear learner, context columns that hold only numbers are quantities, but these.
     categorical: Sequence[str] = ()
+    id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Log:
     actions: Integers
     rewards: Floats
     propensities: Floats | None
+    returns: Returns | None = None
 
     @property
     def unbounded(self) -> bool:
@@ -66,6 +69,8 @@ class Log:
 def read_log(path: Path, columns: Columns, numeric_features: bool = False) -> Log:
     measured = [columns.reward, *([columns.propensity] if columns.propensity else [])]
     table = read_table(path, [*columns.contexts, columns.action, *measured])
+    # Rows that have no reward yet still show where their agents were.
+    returns = _returns(table, columns, columns.id) if columns.id else None
     if "reward_status" in table.titles:
         rewarded = ~table.column("reward_status").cast(pl.String).is_in(_NO_REWARD_YET).fill_null(
             False
@@ -82,7 +87,22 @@ def read_log(path: Path, columns: Columns, numeric_features: bool = False) -> Lo
     action_names, actions = _names(table, columns.action)
     contexts = _contexts(table, columns, numeric_features)
     chances = propensities[0].to_numpy() if propensities else None
-    return Log(table, columns, contexts, action_names, actions, rewards.to_numpy(), chances)
+    return Log(
+        table, columns, contexts, action_names, actions, rewards.to_numpy(), chances, returns
+    )
+
+
+def _returns(table: Table, columns: Columns, id_column: str) -> Returns:
+    """Rows with no id, as from rounds that had none, are passed over."""
+    title = table.title(id_column)
+    named = table.column(title).is_not_null()
+    if table.column(title).dtype == pl.String:
+        named &= table.column(title).str.strip_chars() != ""
+    if not named.any():
+        raise table.fault(f"column {title!r} has no ids; leave out --id, or give --stay")
+    table = replace(table, frame=table.frame.filter(named))
+    _, ids = cells.names(table, title)
+    return Returns.measured(ids.to_numpy(), _contexts(table, columns, False).of_agent)
 
 
 def _names(

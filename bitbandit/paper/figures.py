@@ -128,7 +128,8 @@ def _posteriors(results: Results, group: str) -> list[Panel]:
 def _lemmas(results: Results) -> Figure:
     world, labels = load_environment("paper-block"), results.labels("lemmas")
     regrets = {label: results.regret_per_agent("lemmas", label) for label in labels}
-    floor = _level("floor at 2.5 bits", floor_regret(world.means, world.frequencies, 2.5), 300)
+    least = floor_regret(world.means, world.frequencies, 2.5)
+    floor = _level("floor at 2.5 bits, fresh contexts", least, 300)
     each = [*(_by_round(label, regrets[label], 15) for label in labels), floor]
     total = [_by_round(label, regrets[label].cumsum(axis=1)) for label in labels]
     panels = [

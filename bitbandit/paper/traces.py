@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bitbandit.local import LocalBandit
+from bitbandit.simulation.rivals import Rival
 from bitbandit.simulation.run import Experiment, Step, simulate, summary
 from bitbandit.theory.rate_distortion import information_bits
 from bitbandit_decision_maker.coding.paper.divergence import mean_kl_nats
@@ -28,6 +29,7 @@ def trace(experiment: Experiment) -> Trace:
     last, rows = played.copy(), []
 
     def observe(step: Step) -> None:
+        assert not isinstance(step.player, Rival)
         player, bandit = step.player, step.player.decision_maker
         target = bandit.learner.policy(
             ContextTable(names), bandit.live, bandit.rounds, bandit.rounds

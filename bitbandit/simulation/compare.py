@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from bitbandit.simulation.floor import Floor
 from bitbandit.simulation.ideal import IdealBandit
+from bitbandit.simulation.rivals import ChangesOnly, EachAlone
 from bitbandit.simulation.run import Experiment, own_or_named, simulate, summary
-from bitbandit.theory.rate_distortion import floor_regret
 from bitbandit_decision_maker.registry import installed
 
 Row = dict[str, Any]
@@ -22,7 +23,11 @@ def experiments(
     found = []
     for scheme in dict.fromkeys(schemes):
         rates, learner = budgets, "thompson"
-        if scheme != IdealBandit.scheme_name:
+        if scheme == EachAlone.scheme_name:
+            rates = [0.0]
+        elif scheme == ChangesOnly.scheme_name:
+            learner = "pooled"
+        elif scheme != IdealBandit.scheme_name:
             registry, named = installed().adopting({"scheme": own_or_named(scheme)})
             chosen = registry.scheme(named["scheme"])
             rates = [chosen.compared_at(bits, len(base.environment.actions)) for bits in budgets]
@@ -41,15 +46,13 @@ def summarised(experiment: Experiment) -> Row:
 
 
 def total_floor(experiment: Experiment, bits: float) -> float:
-    world = experiment.environment
-    return (
-        experiment.agents * experiment.rounds * floor_regret(world.means, world.frequencies, bits)
-    )
+    floor = Floor(experiment.environment, experiment.fleet)
+    return experiment.agents * experiment.rounds * floor.regret_per_agent(bits)
 
 
 def rows(base: Experiment, runs: Sequence[Row]) -> list[Row]:
     """One row for each scheme and budget: means over its seeds."""
-    found = []
+    found, floor = [], Floor(base.environment, base.fleet)
     for (scheme, learner, bits), group in groupby(
         runs, lambda r: (r["scheme"], r["learner"], r["bits"])
     ):
@@ -70,7 +73,16 @@ def rows(base: Experiment, runs: Sequence[Row]) -> list[Row]:
                 ),
                 "regret": float(np.mean(regrets)),
                 "regret_standard_error": error and float(error),
-                "floor_regret": total_floor(base, bits),
+                # Agents alone act on their own rewards, which the floor does not allow for.
+                "floor_regret": None
+                if scheme == EachAlone.scheme_name
+                else total_floor(base, bits),
+                "floor_is_bound": floor.is_bound,
+                "floor_assumes": floor.assumes,
+                **{
+                    key: float(np.mean([run[key] for run in seeds]))
+                    for key in ("switches", "mean_reward_net_of_switching")
+                },
                 **sizes,
                 "seeds": len(seeds),
                 "bound": bound,

@@ -57,9 +57,7 @@ def load_environment(source: str) -> Environment:
         raise Invalid(f"{source} is neither a file nor one of {', '.join(BUILT_IN)}")
     table = read_table(path, ["context", "weight"])
     context, weight = table.title("context"), table.title("weight")
-    for place, title in enumerate(table.titles, 1):
-        if not title or table.titles.count(title) > 1:
-            raise table.fault(f"column {place} needs a name of its own, and has {title!r}")
+    table.check_titles()
     others = [title for title in table.titles if title not in (context, weight)]
     remarks = [title for title in others if cells.holds_remarks(table, title)]
     if not (actions := [title for title in others if title not in remarks]):

@@ -11,10 +11,14 @@ import numpy as np
 
 from bitbandit.local import LocalBandit
 from bitbandit.simulation.environment import Environment
+from bitbandit.simulation.fleet import Fleet
 from bitbandit.simulation.ideal import IdealBandit
+from bitbandit.simulation.rivals import RIVALS, EachAlone, Rival
 from bitbandit_decision_maker.round.meter import Meter
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.errors import Invalid
+
+Player = LocalBandit | IdealBandit | Rival
 
 
 @dataclass(frozen=True)
@@ -28,13 +32,14 @@ class Experiment:
     rounds: int
     seed: int
     settings: dict[str, Any] = field(default_factory=dict)
+    fleet: Fleet = field(default_factory=Fleet)
 
 
 @dataclass(frozen=True)
 class Step:
     """One round, for an observer. Contexts and actions are the environment's rows and columns."""
 
-    player: LocalBandit | IdealBandit
+    player: Player
     contexts: Integers
     actions: Integers
     rewards: Floats
@@ -47,6 +52,8 @@ class Outcome:
     regrets: Floats
     rewards: Floats
     payload_bytes: Integers
+    # How many positions got another action than in the round before.
+    switches: Integers
     # `comm` sends no bytes. It has the mean I(S;A) of its policies in their place.
     meter: Meter | None
     ideal_bits_per_agent: float | None = None
@@ -69,7 +76,7 @@ def own_or_named(name: str) -> Any:
         raise Invalid(f"{name} cannot be loaded: {error}") from None
 
 
-def player_for(experiment: Experiment) -> LocalBandit | IdealBandit:
+def player_for(experiment: Experiment) -> Player:
     settings: dict[str, Any] = experiment.settings | {
         "actions": experiment.environment.actions,
         "bits_per_agent": experiment.bits,
@@ -79,6 +86,8 @@ def player_for(experiment: Experiment) -> LocalBandit | IdealBandit:
         settings["learner"] = own_or_named(str(settings["learner"]))
     if experiment.scheme == IdealBandit.scheme_name:
         return IdealBandit(**settings)
+    if rival := RIVALS.get(experiment.scheme):
+        return rival(experiment.agents, **settings)
     return LocalBandit(scheme=own_or_named(experiment.scheme), **settings)
 
 
@@ -87,8 +96,10 @@ def simulate(experiment: Experiment, observe: Callable[[Step], None] | None = No
     player = player_for(experiment)
     random = np.random.default_rng(experiment.seed)
     regrets, earned, payload_bytes = np.zeros(rounds), np.zeros(rounds), np.zeros(rounds, int)
+    switches, last_actions = np.zeros(rounds, int), None
+    arriving = experiment.fleet.contexts(world, random, experiment.agents)
     for index in range(rounds):
-        contexts = world.draw_contexts(random, experiment.agents)
+        contexts = next(arriving)
         decision = player.decide(contexts)
         actions = decision.action_indices
         rewards = world.draw_rewards(random, contexts, actions)
@@ -97,24 +108,35 @@ def simulate(experiment: Experiment, observe: Callable[[Step], None] | None = No
         player.reward(decision.round, rewards)
         regrets[index], earned[index] = world.gaps[contexts, actions].sum(), rewards.sum()
         payload_bytes[index] = decision.payload_bytes
+        if last_actions is not None:
+            switches[index] = np.count_nonzero(actions != last_actions)
+        last_actions = actions
+    by_round = regrets, earned, payload_bytes, switches
     if isinstance(player, IdealBandit):
-        return Outcome(regrets, earned, payload_bytes, None, float(np.mean(player.rates_bits)))
-    return Outcome(regrets, earned, payload_bytes, player.meter)
+        return Outcome(*by_round, None, float(np.mean(player.rates_bits)))
+    return Outcome(*by_round, player.meter)
 
 
 def summary(experiment: Experiment, outcome: Outcome) -> dict[str, Any]:
     """A run's totals. All-in bits count payloads, headers, uncharged codebooks and the set-up."""
     meter, agents = outcome.meter, experiment.agents * experiment.rounds
+    earned, switches = float(outcome.rewards.sum()), int(outcome.switches.sum())
+    switch_cost = float(experiment.settings.get("switch_cost") or 0)
     return {
         "environment": experiment.environment.name,
+        "fleet": str(experiment.fleet),
         "scheme": experiment.scheme,
-        "learner": experiment.settings.get("learner", "pooled"),
+        "learner": "thompson"
+        if experiment.scheme == EachAlone.scheme_name
+        else experiment.settings.get("learner", "pooled"),
         "bits": experiment.bits,
         "agents": experiment.agents,
         "rounds": experiment.rounds,
         "seed": experiment.seed,
         "regret": outcome.regret,
-        "mean_reward": float(outcome.rewards.sum()) / agents,
+        "mean_reward": earned / agents,
+        "switches": switches,
+        "mean_reward_net_of_switching": (earned - switch_cost * switches) / agents,
         "budget_bytes": meter and meter.budget_bytes,
         "payload_bytes": meter and meter.payload_bytes,
         "frame_bytes": meter and meter.payload_bytes + meter.header_bytes,

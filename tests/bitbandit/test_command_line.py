@@ -119,7 +119,7 @@ def test_a_refusal_is_one_line(capsys, command, cause):
 
 
 def test_ctrl_c_exits_with_130(monkeypatch):
-    monkeypatch.setattr("bitbandit.cli.compare.limit", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr("bitbandit.cli.limit.limit", Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(SystemExit, match=r"^130$"):
         main(["limit"])
 

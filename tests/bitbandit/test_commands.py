@@ -73,7 +73,11 @@ def test_limit_is_the_hamming_rate_distortion_function(run, four, wrong):
     bits = round(2 - entropy, 9) + 0
     assert json.loads(run("limit", "--env", four, "--bits", bits, "--json")) == {
         "bits": bits,
+        "stay": 0,
         "floor_regret_per_agent": pytest.approx(wrong, abs=1e-5),
+        "floor_is_bound": True,
+        "floor_assumes": "fresh, independent contexts in every round",
+        "floor_is_zero_above_bits": pytest.approx(2),
         "best_action_entropy_bits": pytest.approx(2),
     }
 
@@ -151,8 +155,9 @@ def test_demo_learns_counts_bytes_and_leaves_nothing_behind(four, tmp_path):
     assert demo.returncode == 0
     assert not list(scratch.iterdir())
     rows = table(printed)
-    assert rows["Learning"] == ["cluster", "trellis"]
-    assert rows["rounds served"] == ["20 of 20"] * 2
+    assert rows["Learning"] == ["cluster", "trellis", "fleet cluster", "fleet trellis"]
+    assert list(map(number, rows["budget"])) == [200, 200, 40, 40]
+    assert rows["rounds served"] == ["20 of 20"] * 4
     for column in range(2):
 
         def value(label, column=column):

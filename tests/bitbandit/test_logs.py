@@ -226,6 +226,8 @@ def test_evaluating_a_live_bandit(rig, tmp_path):
     result = json.loads(command("evaluate", "judged", log, url, *COLUMNS, "--uniform", "--json"))
     assert result["doubly_robust"]["value"] == pytest.approx(0.8, abs=0.015)
     assert result["logged"]["value"] == pytest.approx(0.35, abs=0.01)
+    fleet = json.loads(command("plan", "--bandit=judged", url, "--stay=0.5", "--json"))
+    assert (fleet["stay"], fleet["schemes"]["cluster"]["budgets"][0]["bits"]) == (0.5, 0.1)
     planned = json.loads(command("plan", "--bandit=judged", url, "--json"))["schemes"]["trellis"]
     assert (planned["enough_bits"], planned["budgets"][-1]["reward"]) == (
         2,

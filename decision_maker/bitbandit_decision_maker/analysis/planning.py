@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,9 @@ from bitbandit_protocol.limits import MAX_CELLS
 from bitbandit_protocol.rest.settings import Settings
 
 _SETTLING_ROUNDS = 30
+# A fleet needs longer: until most agents have moved, or each could have been sent this many bits.
+_SETTLING_STAYS = 4
+_SETTLING_BITS = 20
 _MEASURED_AGENTS = 20_000
 _MOST_MEASURED_ROUNDS = 300
 # Contexts must differ in what they prefer by this many standard errors before any gain is claimed.
@@ -54,11 +58,32 @@ class _Settled(ThompsonLearner):
         return drawn_scores(contexts, belief, key, self.most_groups(live))
 
 
-def budgets_for(action_count: int) -> list[float]:
+def budgets_for(action_count: int, stay: float = 0.0) -> list[float]:
     most = max(1, math.ceil(math.log2(action_count)))
-    return [bits for bits in (0.25, 0.5, 1.0, 1.5) if bits < most] + [
+    small = (0.1, 0.25, 0.5, 1.0, 1.5) if stay else (0.25, 0.5, 1.0, 1.5)
+    return [bits for bits in small if bits < most] + [
         float(b) for b in range(min(2, most), most + 1)
     ]
+
+
+def _settling_rounds(bits: float, stay: float) -> int:
+    if not stay:
+        return _SETTLING_ROUNDS
+    until_moved = _SETTLING_STAYS / (1 - stay) if stay < 1 else math.inf
+    return _SETTLING_ROUNDS + math.ceil(min(until_moved, _SETTLING_BITS / bits))
+
+
+def _drawn_contexts(frequencies: Floats, rounds: int, agents: int, stay: float) -> Integers:
+    """Round by agent. An agent keeps its context with chance `stay`, or else draws a new one."""
+    random = np.random.default_rng(0)
+    drawn = random.choice(len(frequencies), (rounds, agents), p=frequencies)
+    if stay:
+        # Luck in a slow fleet's first round would never average out, so it starts in proportion.
+        quantiles = (random.permutation(agents) + 0.5) / agents
+        drawn[0] = np.searchsorted(frequencies.cumsum(), quantiles)
+        for before, now in pairwise(drawn):
+            np.copyto(now, before, where=random.random(agents) < stay)
+    return drawn
 
 
 def _verdict(shrunk: Shrunk, mean: float) -> str:
@@ -75,8 +100,12 @@ def plan(
     schemes: Sequence[str] = ("cluster", "trellis"),
     agents: int = 1000,
     done_one: Callable[[], None] = lambda: None,
+    stay: float = 0.0,
 ) -> dict[str, Any]:
-    """`evidence` names actions by their place in `settings.actions`."""
+    """`evidence` names actions by their place in `settings.actions`.
+
+    `stay` is the chance that an agent keeps its context from one round to the next.
+    """
     names, width = evidence.table.names, len(settings.actions)
     if not evidence.counts.sum() > 0:
         raise Invalid("there are no rewards to plan from yet")
@@ -89,8 +118,9 @@ def plan(
     verdict = _verdict(shrunk, base)
 
     measured = min(_MOST_MEASURED_ROUNDS, -(-_MEASURED_AGENTS // agents))
-    drawn = np.random.default_rng(0).choice(
-        len(names), (_SETTLING_ROUNDS + measured, agents), p=frequencies
+    budgets = budgets_for(width, stay)
+    drawn = _drawn_contexts(
+        frequencies, _settling_rounds(budgets[0], stay) + measured, agents, stay
     )
     rounds = [Contexts.of_names([names[place] for place in row]) for row in drawn.tolist()]
     contexts, learner = drawn[-measured:].ravel(), _Settled(names, shrunk.means)
@@ -99,8 +129,9 @@ def plan(
         bandit = Bandit("plan", 0, settings.changed({"scheme": scheme, "bits_per_agent": bits}))
         bandit.learner = learner
         bandit.open_channel(DEFAULT_CONTROLLER, 0)
+        played = rounds[-_settling_rounds(bits, stay) - measured :]
         actions = np.concatenate(
-            [bandit.decide(RoundRequest(each), 0).actions for each in rounds][-measured:]
+            [bandit.decide(RoundRequest(each), 0).actions for each in played][-measured:]
         )
         # The gain is a weighted sum of cells: those played, less those of the single action.
         cells, places = np.unique(
@@ -114,7 +145,7 @@ def plan(
         gain = max(gain, 0.0) if verdict == "gain" else 0.0
         return {"bits": bits, "reward": base + gain, "gain": gain, "gain_margin": margin}
 
-    found = {scheme: [budget(scheme, bits) for bits in budgets_for(width)] for scheme in schemes}
+    found = {scheme: [budget(scheme, bits) for bits in budgets] for scheme in schemes}
     if verdict == "gain" and not any(
         b["gain"] > b["gain_margin"] for each in found.values() for b in each
     ):
@@ -124,6 +155,7 @@ def plan(
         "verdict": verdict,
         "rewards": float(shrunk.visits.sum()),
         "agents": agents,
+        "stay": stay,
         "reward_with_no_bits": base,
         "schemes": {
             name: {"enough_bits": _enough(each, verdict), "budgets": each}

@@ -96,15 +96,18 @@ def add_log_routes(server: Server, end: DecisionMaker) -> None:
         name: BanditName,
         scheme: Literal["cluster", "trellis"] | None = None,
         agents: Annotated[int, Query(ge=1, le=100_000)] = 1000,
+        stay: Annotated[float, Query(ge=0, le=1)] = 0.0,
     ) -> Response:
-        """What each budget would earn on the evidence so far, for one scheme or both."""
+        """What each budget would earn on the evidence so far, for one scheme or both.
+
+        `stay` is the chance that an agent keeps its context from one round to the next.
+        """
 
         def plan() -> Response:
             with end.store.open(name) as session:
                 known = _what_is_known(session)
-            return json_reply(
-                planning.plan(*known, [scheme] if scheme else ["cluster", "trellis"], agents)
-            )
+            schemes = [scheme] if scheme else ["cluster", "trellis"]
+            return json_reply(planning.plan(*known, schemes, agents, stay=stay))
 
         return await run(plan, ("plan", name))
 
