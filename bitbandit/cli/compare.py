@@ -21,7 +21,7 @@ from bitbandit.simulation.run import Experiment, player_for
 _LABELS = {
     "perfect": "raw actions",
     "comm": "comm (a bound, no bitstream)",
-    "changes-only": "changes only",
+    "changes-only": "changes only (no headers)",
 }
 
 
@@ -108,5 +108,5 @@ def _plot(base: Experiment, rows: list[comparison.Row], path: Path) -> None:
     axes.set(xlabel="measured bits per agent, all in", ylabel="regret", xlim=(0, rates[-1]), ylim=0)
     title = f"{base.environment.name}: {base.rounds} rounds of {base.agents:,} agents\n{base.fleet}"
     axes.set_title(title, parse_math=False)
-    axes.legend(frameon=False, fontsize="small")
+    axes.legend(edgecolor="none", framealpha=0.9, fontsize="small")
     figure.savefig(path)
