@@ -17,6 +17,7 @@ from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.link.tags import LinkKey
 from bitbandit_protocol.rest.settings import Settings
+from bitbandit_protocol.rewards import GivenRewards
 
 CAP_BYTES = 4 * 2**30
 _RANDOM = np.random.default_rng(0)
@@ -77,7 +78,7 @@ def play(corner, folder, url=None):
         except Invalid:
             refused += 1
             continue
-        end.reward("b", record.number, _RANDOM.random(record.agents), None, 0)
+        end.reward("b", record.number, GivenRewards(_RANDOM.random(record.agents)), 0)
     end.configure("b", {"bits_per_agent": 2})
     end.delete("b")
     return refused

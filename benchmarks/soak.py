@@ -14,6 +14,7 @@ from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_protocol.link.tags import LinkKey
 from bitbandit_protocol.rest.settings import Settings
+from bitbandit_protocol.rewards import GivenRewards
 from bitbandit_serving.link.delivery import DurableEndpoint
 from bitbandit_serving.storage.outbox import Lane
 
@@ -58,15 +59,15 @@ def measure() -> Iterator[Row]:
                 now, contexts = float(number), random.integers(_CONTEXTS, size=_AGENTS)
                 maker.decide("soak", RoundRequest(Contexts.checked(contexts)), f"key-{number}", now)
                 _carry(maker, controller, down, now)
-                actions = controller.fetch("soak", number, now).actions
+                actions = controller.fetch("soak", number, now).served.actions
                 rewards = (random.random(_AGENTS) < means[contexts, actions]).astype(float)
                 if number % 10 == 0:
                     # Left incomplete, so that the wait and the default reward take part too.
-                    up, _ = controller.reward("soak", number, rewards[:1], [0], now)
+                    up, _ = controller.reward("soak", number, GivenRewards(rewards[:1], [0]), now)
                     maker.tick(down.handle, now)
                     controller.tick(down.handle, now)
                 else:
-                    up, _ = controller.reward("soak", number, rewards, None, now)
+                    up, _ = controller.reward("soak", number, GivenRewards(rewards), now)
                 _carry(controller, maker, up, now)
                 if number in _REPORTED_AT:
                     yield {

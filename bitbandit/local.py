@@ -11,7 +11,7 @@ from bitbandit.decision import Decision
 from bitbandit_controller.in_memory import MemoryController
 from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.registry import installed
-from bitbandit_decision_maker.request.contexts import ContextList, Contexts, ContextTable
+from bitbandit_decision_maker.request.contexts import ContextList, ContextTable
 from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER, RoundRequest
 from bitbandit_decision_maker.round.meter import Meter
 from bitbandit_decision_maker.round.record import Round, missing_round
@@ -22,7 +22,8 @@ from bitbandit_protocol.link.reports import Report, rewards_in
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.rest.settings import Settings
 from bitbandit_protocol.retention import FINISHED, UNFINISHED, KeptRound, prunable
-from bitbandit_protocol.rewards import RewardList, reward_array
+from bitbandit_protocol.rewards import GivenRewards, RewardList
+from bitbandit_protocol.roster import IdList
 
 # Rounds are held in memory, so fewer are kept than a service keeps on disk.
 _KEEP_ROUNDS = 100
@@ -68,34 +69,51 @@ class LocalBandit:
         self._settle_due(self._clock())
         return self.decision_maker.ledger.reward_sum
 
-    def decide(self, contexts: ContextList) -> Decision:
-        """Play a round: one context for each agent, as names, an integer array or objects."""
+    def decide(self, contexts: ContextList, ids: IdList | None = None) -> Decision:
+        """Play a round: one context for each agent, as names, an integer array or objects.
+
+        `ids` name the agents, so that they may come in any order, and join and leave.
+        """
         bandit, now = self.decision_maker, self._clock()
-        request = RoundRequest(Contexts.checked(contexts))
+        request = RoundRequest.checked(contexts, ids)
         self._settle_due(now)
         payload_bytes_before = self.meter.payload_bytes
         record = bandit.decide(request, now, self._unlearned)
-        if record.codebook_frame:
-            self._controller.receive(record.codebook_frame)
+        for frame in filter(None, (record.codebook_frame, *record.prelude)):
+            self._controller.receive(frame)
         served = self._controller.receive(record.frame)
         assert served is not None
         self._keep(record)
         # Returning the actions is fetching them, so the wait for rewards starts now.
         record.due_at = now + self.settings.reward_wait_seconds
         heapq.heappush(self._waiting, (record.due_at, record.number))
+        actions = served.actions
+        if served.ids and request.ids:
+            actions = actions.take(served.ids.places(request.ids))
         return Decision(
             record.number,
-            served.actions.astype(np.int64),
+            actions.astype(np.int64),
             served.setup.actions,
             record.frame,
             budget_bytes(record.agents, served.setup.bits_per_agent),
             self.meter.payload_bytes - payload_bytes_before,
         )
 
-    def reward(self, round: int, rewards: RewardList, agents: Sequence[int] | None = None) -> None:
-        """Give a round's rewards: one for each agent (None for none yet), or for `agents` only."""
+    def reward(
+        self,
+        round: int,
+        rewards: RewardList,
+        agents: Sequence[int] | None = None,
+        *,
+        ids: IdList | None = None,
+    ) -> None:
+        """Give a round's rewards: one for each agent (None for none yet), or `agents`, or `ids`."""
         record, served = self.record(round), self._controller.rounds[round]
-        if not (sent := served.report(reward_array(rewards, agents, record.agents))):
+        if not (
+            sent := served.report(
+                GivenRewards(rewards, agents, ids).spread(record.agents, served.ids)
+            )
+        ):
             return
         for data in sent:
             self.meter.count_report(len(data))
@@ -122,6 +140,9 @@ class LocalBandit:
         return [r.contexts.table for r in self._rounds.values() if r.applied_default is None]
 
     def _set_up(self, setup: Setup) -> None:
+        if setup.external:
+            # It goes with the next round's messages.
+            return
         frame = SetupFrame(setup, self.rounds).pack()
         self.meter.setup_bytes += len(frame)
         self._controller.receive(frame)

@@ -22,7 +22,8 @@ from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.errors import Conflict, Invalid, MissingState, Pruned, Unavailable, Unknown
 from bitbandit_protocol.rest.media import ARRAY_TYPE, BYTES_TYPE, JSON_TYPE, array_bytes
 from bitbandit_protocol.rest.problems import refusal_in
-from bitbandit_protocol.rewards import RewardList
+from bitbandit_protocol.rewards import GivenRewards
+from bitbandit_protocol.roster import IdList, checked_ids
 from bitbandit_serving.options import header_bytes
 
 Result = TypeVar("Result")
@@ -102,13 +103,19 @@ class Service:
         return from_json(response.content) if response.content else None
 
 
+def _post_frames(controller: Service, messages: list[str]) -> Call[None]:
+    for message in messages:
+        yield from controller.send("POST", "/v1/frames", b64decode(message))
+
+
 @dataclass
 class BanditCalls:
     decision_maker: Service
     controller: Service | None
     controller_name: str | None
     name: str
-    _choices: tuple[str, list[str]] = ("", [])
+    # By path, such as "choices": the list last fetched, and the header that names its version.
+    _lists: dict[str, tuple[str, list[str]]] = field(default_factory=dict)
 
     @property
     def path(self) -> str:
@@ -128,10 +135,12 @@ class BanditCalls:
     def delete(self) -> Call[None]:
         yield from self.decision_maker.send("DELETE", self.path, repeatable=False)
 
-    def play(self, contexts: Sequence[Any] | Integers, key: str | None) -> Call[Json]:
+    def play(
+        self, contexts: Sequence[Any] | Integers, key: str | None, ids: list[str] | None = None
+    ) -> Call[Json]:
         """The decision maker's half of a round. The key makes it safe to repeat."""
-        body: Json | Integers = {"contexts": contexts}
-        if isinstance(contexts, np.ndarray) and contexts.dtype.kind in "iu":
+        body: Json | Integers = {"contexts": contexts, "ids": ids}
+        if ids is None and isinstance(contexts, np.ndarray) and contexts.dtype.kind in "iu":
             body = contexts
             if contexts.size and contexts.min() >= 0:
                 body = contexts.astype(np.min_scalar_type(contexts.max()))
@@ -145,26 +154,29 @@ class BanditCalls:
         )
         return reply
 
-    def decide(self, contexts: Sequence[Any] | Integers, key: str | None) -> Call[Decision]:
+    def decide(
+        self, contexts: Sequence[Any] | Integers, given_ids: IdList | None, key: str | None
+    ) -> Call[Decision]:
         if self.controller is None:
             raise Invalid("decide fetches actions from the controller, so it needs controller_url")
-        reply = yield from self.play(contexts, key)
+        ids = None if given_ids is None else checked_ids(given_ids)
+        reply = yield from self.play(contexts, key, ids)
         try:
-            return (yield from self.fetch(reply))
+            return (yield from self.fetch(reply, ids))
         except (Conflict, Pruned):
             if reply["delivered"] is not None:
                 raise
             # An end was restored. The controller's report of that lets the two settle it.
             with suppress(*_FINAL_REFUSALS):
                 yield from self._carry_reports(self.controller)
-        return (yield from self.fetch((yield from self.play(contexts, key))))
+        return (yield from self.fetch((yield from self.play(contexts, key, ids)), ids))
 
-    def fetch(self, reply: Json) -> Call[Decision]:
-        """The controller's half. With external delivery this client carries the frame."""
+    def fetch(self, reply: Json, ids: list[str] | None = None) -> Call[Decision]:
+        """The controller's half. With external delivery this client carries the messages."""
         assert self.controller
         number, frame = reply["round"], b64decode(reply["frame"])
         if reply["delivered"] is None:
-            yield from self._carry(self.controller, frame, reply["controller"])
+            yield from self._carry(self.controller, reply["messages"], reply["controller"])
         path, pauses = (
             f"{self.path}/rounds/{number}",
             backoff.pauses(self.controller.patience_seconds),
@@ -175,25 +187,39 @@ class BanditCalls:
             yield pause
             reply = yield from self.get(f"/rounds/{number}")
         response = yield from self.controller.send("GET", path, headers={"Accept": ARRAY_TYPE})
-        if (version := response.headers["Bitbandit-Choices"]) != (known := self._choices)[0]:
-            choices = yield from self.controller.json("GET", path + "/choices")
-            known = self._choices = version, choices
+        choices = yield from self._listed(path, "choices", response)
         actions = np.load(io.BytesIO(response.content)).astype(np.int64)
+        if ids and (served := (yield from self._listed(path, "ids", response))) != ids:
+            places = dict(zip(served, range(len(served)), strict=True))
+            actions = actions.take(list(map(places.__getitem__, ids)))
         return Decision(
-            number, actions, known[1], frame, reply["budget_bytes"], reply["payload_bytes"]
+            number, actions, choices, frame, reply["budget_bytes"], reply["payload_bytes"]
         )
 
-    def _carry(self, controller: Service, frame: bytes, controller_name: str) -> Call[None]:
-        try:
-            yield from controller.send("POST", "/v1/frames", frame)
-        except MissingState:
-            setup = (yield from self.get())["setup_frames"][controller_name]
-            yield from controller.send("POST", "/v1/frames", b64decode(setup))
-            yield from controller.send("POST", "/v1/frames", frame)
+    def _listed(self, round_path: str, what: str, response: httpx.Response) -> Call[list[str]]:
+        assert self.controller
+        version, known = response.headers[f"Bitbandit-{what}"], self._lists.get(what)
+        if not known or known[0] != version:
+            listed = yield from self.controller.json("GET", f"{round_path}/{what}")
+            known = self._lists[what] = version, listed
+        return known[1]
 
-    def reward(self, number: int, rewards: RewardList, agents: Sequence[int] | None) -> Call[bool]:
+    def _carry(self, controller: Service, messages: list[str], controller_name: str) -> Call[None]:
+        try:
+            yield from _post_frames(controller, messages)
+        except MissingState:
+            basis = (yield from self.get())["setup_frames"][controller_name]
+            yield from _post_frames(controller, [basis, *messages])
+
+    def reward(self, number: int, given: GivenRewards) -> Call[bool]:
+        rewards, agents = given.rewards, given.agents
+        ids = None if given.ids is None else checked_ids(given.ids)
         binary = isinstance(rewards, np.ndarray) and rewards.dtype.kind in "biuf" and agents is None
-        body = rewards if binary else {"rewards": rewards, "agents": agents}
+        body = (
+            rewards
+            if binary and ids is None
+            else {"rewards": rewards, "agents": agents, "ids": ids}
+        )
         service = self.controller or self.decision_maker
         reply = yield from service.json("POST", f"{self.path}/rounds/{number}/rewards", body)
         if reply["delivered"]:

@@ -13,7 +13,8 @@ from bitbandit.client.calls import BanditCalls, Call, Json, Result, Service
 from bitbandit.client.connections import connections
 from bitbandit.decision import Decision
 from bitbandit_protocol.arrays import Integers
-from bitbandit_protocol.rewards import RewardList
+from bitbandit_protocol.rewards import GivenRewards, RewardList
+from bitbandit_protocol.roster import IdList
 
 
 class _Services:
@@ -100,14 +101,25 @@ class RemoteBandit:
         self._run, self.calls = client.run, calls
 
     def decide(
-        self, contexts: Sequence[Any] | Integers, *, idempotency_key: str | None = None
+        self,
+        contexts: Sequence[Any] | Integers,
+        ids: IdList | None = None,
+        *,
+        idempotency_key: str | None = None,
     ) -> Decision:
         """Play a round, and fetch its actions from the controller."""
-        return self._run(self.calls.decide(contexts, idempotency_key))
+        return self._run(self.calls.decide(contexts, ids, idempotency_key))
 
-    def reward(self, round: int, rewards: RewardList, agents: Sequence[int] | None = None) -> bool:
+    def reward(
+        self,
+        round: int,
+        rewards: RewardList,
+        agents: Sequence[int] | None = None,
+        *,
+        ids: IdList | None = None,
+    ) -> bool:
         """True if the decision maker has the rewards, False if the controller stored them."""
-        return self._run(self.calls.reward(round, rewards, agents))
+        return self._run(self.calls.reward(round, GivenRewards(rewards, agents, ids)))
 
     def configure(self, **changes: Any) -> None:
         self._run(self.calls.configure(changes))
@@ -177,14 +189,23 @@ class AsyncRemoteBandit:
         self._run, self.calls = client.run, calls
 
     async def decide(
-        self, contexts: Sequence[Any] | Integers, *, idempotency_key: str | None = None
+        self,
+        contexts: Sequence[Any] | Integers,
+        ids: IdList | None = None,
+        *,
+        idempotency_key: str | None = None,
     ) -> Decision:
-        return await self._run(self.calls.decide(contexts, idempotency_key))
+        return await self._run(self.calls.decide(contexts, ids, idempotency_key))
 
     async def reward(
-        self, round: int, rewards: RewardList, agents: Sequence[int] | None = None
+        self,
+        round: int,
+        rewards: RewardList,
+        agents: Sequence[int] | None = None,
+        *,
+        ids: IdList | None = None,
     ) -> bool:
-        return await self._run(self.calls.reward(round, rewards, agents))
+        return await self._run(self.calls.reward(round, GivenRewards(rewards, agents, ids)))
 
     async def configure(self, **changes: Any) -> None:
         await self._run(self.calls.configure(changes))

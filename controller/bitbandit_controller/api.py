@@ -1,5 +1,6 @@
 """The controller's REST API."""
 
+import hashlib
 import time
 from base64 import b64encode
 from typing import Annotated, Any, Literal
@@ -12,7 +13,7 @@ from bitbandit_controller.store.endpoint import Controller
 from bitbandit_protocol.limits import MAX_ROUND
 from bitbandit_protocol.link.tags import LinkKey
 from bitbandit_protocol.rest import media
-from bitbandit_protocol.rest.messages import ActionsReply, RewardsReply
+from bitbandit_protocol.rest.messages import ActionsReply, AgentReply, RewardsReply
 from bitbandit_serving.options import Options
 from bitbandit_serving.web.bodies import REWARDS_BODY, Body, documented, json_reply
 from bitbandit_serving.web.paths import BanditName, RoundNumber
@@ -20,9 +21,16 @@ from bitbandit_serving.web.server import Server
 
 _ABOUT = "Decodes frames, hands out actions, and reports rewards. It never sees a context."
 _ROUND = "/v1/bandits/{name}/rounds/{number}"
+_Limit = Annotated[int, Query(ge=1, le=10_000)]
+_Through = Annotated[int, Query(ge=0, le=MAX_ROUND, examples=[1])]
+_Reports = dict[str, list[dict[str, int | str]]]
 RoundOrLatest = Annotated[
     Annotated[int, Field(ge=-MAX_ROUND, le=MAX_ROUND)] | Literal["latest"], Path(examples=[1])
 ]
+
+
+def _age_seconds(received_at: float) -> float:
+    return round(max(0.0, time.time() - received_at), 3)
 
 
 def controller_server(options: Options) -> Server:
@@ -32,23 +40,29 @@ def controller_server(options: Options) -> Server:
 
     @app.get(_ROUND, tags=["rounds"], response_model=ActionsReply)
     async def fetch_actions(name: BanditName, number: RoundOrLatest, request: Request) -> Response:
-        """One action for each agent, in the order of the round's contexts.
+        """One action for each agent, in the order of the round's contexts, or else of its `ids`.
 
         With `Accept: application/x-npy` the reply is a .npy array of positions in the round's
         `choices`, and the header `Bitbandit-Round` gives its number. Rounds with the same
-        `Bitbandit-Choices` header have the same choices.
+        `Bitbandit-Choices` header have the same choices, and likewise for `Bitbandit-Ids`.
         """
 
         def reply() -> Response:
-            served = end.fetch(name, None if number == "latest" else number, time.time())
+            served, received_at, _ = end.fetch(
+                name, None if number == "latest" else number, time.time()
+            )
             if media.ARRAY_TYPE in request.headers.get("accept", ""):
                 headers = {
                     "Bitbandit-Round": str(served.number),
                     "Bitbandit-Choices": f"{served.setup.token}.{served.setup.version}",
                 }
+                if served.ids:
+                    headers["Bitbandit-Ids"] = hashlib.sha256(served.ids.packed).hexdigest()[:24]
                 return Response(media.array_bytes(served.actions), 200, headers, media.ARRAY_TYPE)
             names = np.array(served.setup.actions, object).take(served.actions).tolist()
-            return json_reply({"round": served.number, "actions": names})
+            ids = {"ids": served.ids.names} if served.ids else {}
+            age = {"age_seconds": _age_seconds(received_at)}
+            return json_reply({"round": served.number, "actions": names} | ids | age)
 
         return await run(reply, name)
 
@@ -63,7 +77,7 @@ def controller_server(options: Options) -> Server:
         """A repeat changes nothing. Another value for the same agent is refused with 409."""
         body = await Body.of(request)
         lane, entry_id = await run(
-            lambda: end.reward(name, number, *body.rewards(), time.time()),
+            lambda: end.reward(name, number, body.rewards(), time.time()),
             name,
             len(body.data),
         )
@@ -76,7 +90,28 @@ def controller_server(options: Options) -> Server:
     @app.get(_ROUND + "/choices", tags=["rounds"])
     async def list_choices(name: BanditName, number: RoundNumber) -> list[str]:
         """The actions that were live in a round. A binary reply gives positions in this list."""
-        return list((await run(lambda: end.fetch(name, number, time.time()), name)).setup.actions)
+        return list(
+            (await run(lambda: end.fetch(name, number, time.time()), name)).served.setup.actions
+        )
+
+    @app.get(_ROUND + "/ids", tags=["rounds"], response_model=list[str] | None)
+    async def list_ids(name: BanditName, number: RoundNumber) -> Response:
+        """A round's ids, in the order of its actions. Null if it has none."""
+
+        def reply() -> Response:
+            ids = end.fetch(name, number, time.time()).served.ids
+            return json_reply(ids and ids.names)
+
+        return await run(reply, name)
+
+    @app.get("/v1/bandits/{name}/agents/{id:path}", tags=["rounds"], response_model=AgentReply)
+    async def fetch_agent(
+        name: BanditName, id: Annotated[str, Path(examples=["roof"])]
+    ) -> Response:
+        """The action that an id was given in the latest round that it was in."""
+        last = await run(lambda: end.fetch_agent(name, id, time.time()), name)
+        age = {"age_seconds": _age_seconds(last.received_at)}
+        return json_reply({"id": id, "round": last.round, "action": last.action} | age)
 
     @app.get("/v1/bandits/{name}", tags=["rounds"])
     async def show_bandit(name: BanditName) -> dict[str, Any]:
@@ -90,26 +125,36 @@ def controller_server(options: Options) -> Server:
     )
     async def take_frame(request: Request) -> None:
         """One frame, carried here by any means. An exact repeat is accepted and changes nothing."""
-        await server.receive((await Body.of(request)).data)
+        frame = (await Body.of(request)).data
+        await run(lambda: end.receive(frame, time.time(), carried=True))
 
-    @app.get("/v1/bandits/{name}/reports", tags=["link"])
-    async def collect_reports(
-        name: BanditName, limit: Annotated[int, Query(ge=1, le=10_000)] = 1000
-    ) -> dict[str, list[dict[str, int | str]]]:
-        """With external delivery: reports in base64, for the decision maker's `POST /v1/reports`.
-
-        They stay here until they are deleted, so a lost one can be carried again.
-        """
+    async def collected(name: str | None, limit: int) -> _Reports:
         reports = await run(lambda: end.reports(name, limit), name)
         return {
             "reports": [{"id": id_, "report": b64encode(data).decode()} for id_, data in reports]
         }
 
-    @app.delete("/v1/bandits/{name}/reports", tags=["link"], status_code=204)
-    async def drop_reports(
-        name: BanditName, through: Annotated[int, Query(ge=0, le=MAX_ROUND, examples=[1])]
-    ) -> None:
+    @app.get("/v1/reports", tags=["link"])
+    async def collect_all_reports(limit: _Limit = 1000) -> _Reports:
+        """With external delivery: reports in base64, for the decision maker's `POST /v1/reports`.
+
+        They are every bandit's, and those about frames that this controller could not place. They
+        stay here until they are deleted, so a lost one can be carried again.
+        """
+        return await collected(None, limit)
+
+    @app.delete("/v1/reports", tags=["link"], status_code=204)
+    async def drop_all_reports(through: _Through) -> None:
         """Forget the reports up to the id `through`, once they have been carried."""
+        await run(lambda: end.drop_reports(None, through))
+
+    @app.get("/v1/bandits/{name}/reports", tags=["link"])
+    async def collect_reports(name: BanditName, limit: _Limit = 1000) -> _Reports:
+        """One bandit's part of `GET /v1/reports`."""
+        return await collected(name, limit)
+
+    @app.delete("/v1/bandits/{name}/reports", tags=["link"], status_code=204)
+    async def drop_reports(name: BanditName, through: _Through) -> None:
         await run(lambda: end.drop_reports(name, through), name)
 
     return server

@@ -1,11 +1,13 @@
 """A controller for one bandit that keeps everything in memory."""
 
 from bitbandit_controller.receiver import Receiver, ServedRound
-from bitbandit_protocol.link.control import SetupFrame, StateFrame
+from bitbandit_protocol.link.control import Bundle, SetupFrame, StateFrame
 from bitbandit_protocol.link.frames import Header
 from bitbandit_protocol.link.reading import read_frame
+from bitbandit_protocol.link.rosters import Joiners, Members, RosterMark
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.shared_round import State
+from bitbandit_protocol.roster import Roster
 
 
 class MemoryController:
@@ -13,15 +15,27 @@ class MemoryController:
         self.receiver = Receiver([])
         self.rounds: dict[int, ServedRound] = {}
         self.states: dict[int, State] = {}
+        self._members: dict[int, Members] = {}
+        self._roster = Roster.begun(0)
+        self._batches: list[Joiners] = []
 
     def receive(self, frame: bytes) -> ServedRound | None:
         """Take any frame. Returns the round, if it is a round's."""
         match message := read_frame(frame):
             case SetupFrame():
                 self.receiver.setups = [message.setup]
-                self.receiver.highest_known = message.current_round
+                self.receiver.highest_known = max(
+                    self.receiver.highest_known, message.current_round
+                )
             case StateFrame():
                 self.receiver.install(message, self)
+            case Bundle():
+                for each in message.frames:
+                    self.receive(each)
+            case Joiners():
+                self._batches.append(message)
+            case Members():
+                self._members[message.round] = message
             case Header():
                 if isinstance(placed := self.receiver.place(message, frame, self), int):
                     return self.rounds[placed]
@@ -32,6 +46,7 @@ class MemoryController:
 
     def drop(self, number: int) -> None:
         del self.rounds[number], self.states[number]
+        self._members.pop(number, None)
 
     def state(self, setup: Setup, number: int) -> State | None:
         return self.states.get(number)
@@ -41,3 +56,15 @@ class MemoryController:
 
     def keep_state(self, setup: Setup, number: int, state: State) -> None:
         self.states[number] = state
+
+    def members(self, number: int) -> Members | None:
+        return self._members.get(number)
+
+    def roster(self, mark: RosterMark) -> Roster | None:
+        if mark.generation > self._roster.mark.generation:
+            self._roster = Roster.begun(mark.generation)
+        if not self._roster.has_been(mark):
+            if not self._roster.grow_to(mark, self._batches):
+                return None
+            self._batches = [each for each in self._batches if each.after > mark]
+        return self._roster

@@ -6,14 +6,16 @@ from typing import Protocol
 import numpy as np
 
 from bitbandit_protocol.arrays import Floats, Integers
-from bitbandit_protocol.errors import Conflict, MissingState, Pruned
+from bitbandit_protocol.errors import Conflict, MissingIds, MissingState, Pruned
 from bitbandit_protocol.link.control import StateFrame
-from bitbandit_protocol.link.frames import FROM_SETUP, Header, Kind
+from bitbandit_protocol.link.frames import FROM_SETUP, AgentsAre, Header, Kind
 from bitbandit_protocol.link.reports import write_reports
+from bitbandit_protocol.link.rosters import Members, RosterMark
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.decoding import decode, first_state, unpack_state
 from bitbandit_protocol.payloads.shared_round import SharedRound, State
 from bitbandit_protocol.rewards import check_range, merged, missing_count, new_rewards
+from bitbandit_protocol.roster import Roster, RoundIds
 
 
 class Disputed(Exception):
@@ -32,6 +34,10 @@ class Holdings(Protocol):
 
     def keep_state(self, setup: Setup, number: int, state: State) -> None: ...
 
+    def members(self, number: int) -> Members | None: ...
+
+    def roster(self, mark: RosterMark) -> Roster | None: ...
+
 
 @dataclass
 class ServedRound:
@@ -42,6 +48,7 @@ class ServedRound:
     frame: bytes
     actions: Integers
     rewards: Floats | None = None
+    ids: RoundIds | None = None
 
     @property
     def agents(self) -> int:
@@ -49,8 +56,8 @@ class ServedRound:
 
     def report(self, offered: Floats) -> list[bytes]:
         """Take rewards, NaN where there is none, and return reports of those that are new."""
-        check_range(offered, self.setup.unbounded_rewards)
-        new = new_rewards(self.rewards, offered)
+        check_range(offered, self.setup.unbounded_rewards, self.ids)
+        new = new_rewards(self.rewards, offered, self.ids)
         if missing_count(new) == len(new):
             return []
         reports = write_reports(self, new)
@@ -90,12 +97,13 @@ class Receiver:
                 return number
             if (shared := self._basis(header, frame, number, held)) and known is None:
                 self._refuse_if_void(number)
+                _ids(shared, held)
                 return shared
             if shared:
                 raise Disputed(number)
         raise MissingState(
-            "the frame is damaged, or builds on a set-up or a state that this controller lacks; "
-            "send it the bandit's setup_frame"
+            "the frame is damaged, or builds on a set-up, a state or ids that this controller "
+            "lacks; send it all of the round's messages, or the bandit's setup_frame"
         )
 
     def _refuse_if_void(self, number: int) -> None:
@@ -112,7 +120,10 @@ class Receiver:
         state = first_state(setup) if cited == FROM_SETUP else held.state(setup, cited)
         if state is None or not (header.citation.agents or state.agents):
             return None
-        shared = SharedRound.of(setup, number, state, header.citation, header.size_bytes)
+        citation, members = header.citation, None
+        if citation.agents_are == AgentsAre.MEMBERS and (members := held.members(number)) is None:
+            return None
+        shared = SharedRound.of(setup, number, state, citation, header.size_bytes, members)
         return shared if header.was_built_on(frame, shared.context, setup.version) else None
 
     def decode(self, shared: SharedRound, kind: Kind, frame: bytes, held: Holdings) -> ServedRound:
@@ -120,4 +131,14 @@ class Receiver:
         decoded = decode(shared, kind, frame[shared.header_bytes :])
         held.keep_state(shared.setup, shared.round, shared.state_after(decoded))
         self.highest_known = max(self.highest_known, shared.round)
-        return ServedRound(shared.round, shared.setup, frame, decoded.actions)
+        return ServedRound(
+            shared.round, shared.setup, frame, decoded.actions, None, _ids(shared, held)
+        )
+
+
+def _ids(shared: SharedRound, held: Holdings) -> RoundIds | None:
+    if not ((fleet := shared.state.fleet) and fleet.roster):
+        return None
+    if (roster := held.roster(fleet.roster)) is None:
+        raise MissingIds("this controller lacks some of the round's ids")
+    return RoundIds.of(roster, fleet)

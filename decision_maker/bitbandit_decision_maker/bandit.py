@@ -14,18 +14,20 @@ import numpy as np
 from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput, Scheme
 from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.learning.evidence import Evidence
-from bitbandit_decision_maker.learning.steadiness import Steadiness
 from bitbandit_decision_maker.registry import BUILT_IN, Registry
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.round.barring import Barring
 from bitbandit_decision_maker.round.beliefs import RoundBeliefs
 from bitbandit_decision_maker.round.channel import Channel
+from bitbandit_decision_maker.round.enrolment import Enrolment
 from bitbandit_decision_maker.round.in_flight import InFlight
 from bitbandit_decision_maker.round.ledger import Ledger
+from bitbandit_decision_maker.round.prelude import confirm, prelude
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_decision_maker.round.room import Room, Waiting
 from bitbandit_decision_maker.round.setups import Identity, check_cap, setup_from
+from bitbandit_decision_maker.steadiness import Steadiness
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes.budget import budget_bytes
 from bitbandit_protocol.codes.compilable import compile_all
@@ -33,16 +35,17 @@ from bitbandit_protocol.codes.randomness import Purpose
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_ACTIONS_EVER
 from bitbandit_protocol.link.control import StateFrame
-from bitbandit_protocol.link.frames import Citation, Kind
+from bitbandit_protocol.link.frames import Kind
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.codebook import Codebook
 from bitbandit_protocol.payloads.decoding import decode, first_state
 from bitbandit_protocol.payloads.raw import raw_bytes
 from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound, State
 from bitbandit_protocol.rest.settings import Settings
+from bitbandit_protocol.roster import RoundIds
 
 compile_all(kernel)
-_FALLBACK_FOR_ALL = Encoded(Kind.RAW, b"")
+_FALLBACK_FOR_ALL, _NOBODY_MOVES = Encoded(Kind.RAW, b""), Encoded(Kind.MOVES, b"")
 
 
 class Bandit:
@@ -151,60 +154,59 @@ class Bandit:
         self.room.reserve(self.learner, table, len(self.action_names), waiting)
 
     def decide(self, request: RoundRequest, now: float, waiting: Waiting = tuple) -> Round:
-        contexts, number = request.contexts, self.next_round
+        """With ids, the record's agents are in the order of their slots, and not the caller's."""
+        contexts, number, named = request.contexts, self.next_round, None
         channel = self.channels[request.controller]
-        setup, agents = channel.setup, len(contexts)
-        check_cap(setup, agents, self.tag_bytes)
+        setup, agents, persistence = channel.setup, len(contexts), channel.persistence
+        check_cap(setup, agents, self.tag_bytes, bool(request.ids))
+        if request.ids:
+            named = Enrolment.of(request.ids, channel.roster, self.handle, number)
+            contexts = Contexts(contexts.table, contexts.of_agent.take(named.order))
         self._check_contexts(contexts.table, waiting)
 
-        persistence, remembers = (
-            channel.persistence,
-            self.scheme.codes_fleets and setup.state_kind == 1,
-        )
+        slots, remembers = named.slots if named else None, self.scheme.codes_fleets(self.settings)
         if remembers:
-            persistence.see_contexts(contexts, None)
+            persistence.see_contexts(contexts, slots)
         is_fleet = remembers and (persistence.is_fleet or self.settings.switch_cost > 0)
-        shared, citation = channel.next_round(number, agents, is_fleet)
-        steadiness = (
-            Steadiness(persistence.stay, number, setup.seed) if shared.state.fleet else None
-        )
-        beliefs = self.beliefs(contexts, shared.key(Purpose.LEARNER), steadiness)
-        given = EncoderInput(
-            shared,
-            self.settings,
-            beliefs.scores,
-            beliefs.policy,
-            channel.encoder_memory,
-            steadiness,
-        )
-        encoded = self.scheme.encode(given) if shared.allowance_bytes else _FALLBACK_FOR_ALL
-
-        codebook_frame = None
+        basis, steadiness = channel.next_round(number, agents, named, is_fleet), None
+        if remembers and (shared := basis.shared).state.fleet:
+            bits = 8 * shared.allowance_bytes / agents
+            steadiness = Steadiness(persistence.stay, number, setup.seed, bits)
+        beliefs = self.beliefs(contexts, basis.shared.key(Purpose.LEARNER), steadiness)
+        encoded, codebook_frame = self._encoded(basis.shared, beliefs, channel.encoder_memory), None
+        if remembers:
+            persistence.see_scores(contexts, slots, beliefs.scores())
         if encoded.uncharged is not None:
-            citation = Citation.of(self.handle, agents, number, number, 0)
-            shared = SharedRound(
-                setup, number, agents, State(encoded.uncharged, agents), citation.size_bytes
-            )
+            basis = channel.basis(number, agents, State(encoded.uncharged, agents), number, named)
             codebook_frame = StateFrame(
-                self.handle, setup.version, number, shared.state.packed
+                self.handle, setup.version, number, basis.cited.packed
             ).pack()
+
+        cited, citation, members, shared = basis
         decoded = decode(shared, encoded.kind, encoded.payload)
         if beliefs.any_barred(decoded.actions):
             encoded = replace(_FALLBACK_FOR_ALL, memory=encoded.memory)
             decoded = decode(shared, encoded.kind, encoded.payload)
         frame = citation.frame(encoded.kind, encoded.payload, shared.context or 0)
 
-        if remembers:
-            persistence.see_scores(contexts, None, beliefs.scores())
+        self.in_flight.add_round(actions := self.live.take(decoded.actions))
+        record = Round(number, setup, lambda: cited, contexts, actions, frame, now, codebook_frame)
+        record.prelude = prelude(channel, number, named, members, self.tag_bytes)
+        if named:
+            record.ids = RoundIds(named.roster, named.roster.mark, named.slots)
         self.rounds, channel.encoder_memory = number, encoded.memory
         if not setup.external:
             channel.state, channel.state_number = shared.state_after(decoded), number
-        self.in_flight.add_round(actions := self.live.take(decoded.actions))
-        record = Round(
-            number, setup, shared.state.packed, contexts, actions, frame, now, codebook_frame
-        )
         self._meter(channel, record, decoded, len(encoded.payload))
         return record
+
+    def _encoded(self, shared: SharedRound, beliefs: RoundBeliefs, memory: bytes) -> Encoded:
+        if not shared.allowance_bytes:
+            return _NOBODY_MOVES if beliefs.steadiness else _FALLBACK_FOR_ALL
+        views = beliefs.scores, beliefs.policy
+        return self.scheme.encode(
+            EncoderInput(shared, self.settings, *views, memory, beliefs.steadiness)
+        )
 
     def _meter(self, channel: Channel, record: Round, decoded: Decoded, payload_bytes: int) -> None:
         meter, agents = channel.meter, record.agents
@@ -246,15 +248,7 @@ class Bandit:
         evidence = self.ledger.accept(record, rewards, self.settings, now)
         if record.settled != was_settled:
             self.in_flight.change(record.actions, self.rounds - record.number, waits=was_settled)
-        channel = self.channels[record.setup.controller]
-        if (
-            record.setup.external
-            and record.setup.version == channel.setup.version
-            and record.number > channel.state_number
-        ):
-            # Word of a round proves that the controller holds the state which it made.
-            channel.state = record.shared().state_after(record.decoded())
-            channel.state_number = record.number
+        confirm(self.channels[record.setup.controller], record)
         if evidence:
             self.learner.learn(evidence)
         return evidence

@@ -4,6 +4,7 @@ Every stored name is written out here, so renaming an attribute changes nothing 
 name here is a change of schema, and needs a migration. The learner has a `snapshot` of its own.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,11 +21,15 @@ from bitbandit_decision_maker.round.ledger import Ledger
 from bitbandit_decision_maker.round.lift import Lift
 from bitbandit_decision_maker.round.meter import Meter
 from bitbandit_decision_maker.round.outage import Reporting
+from bitbandit_decision_maker.round.persistence import Agreement, Persistence
+from bitbandit_decision_maker.round.reminders import Reminders
 from bitbandit_decision_maker.round.room import Room
 from bitbandit_protocol.limits import MAX_CELLS
+from bitbandit_protocol.link.rosters import RosterMark
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.decoding import unpack_state
 from bitbandit_protocol.rest.settings import Settings
+from bitbandit_protocol.roster import Roster
 
 Document = dict[str, Any]
 # Each count's stored name, and its attribute.
@@ -38,6 +43,7 @@ _METER = {
     "codebooks": "codebooks",
     "header_bytes": "header_bytes",
     "setup_bytes": "setup_bytes",
+    "roster_bytes": "roster_bytes",
     "resent_bytes": "resent_bytes",
     "tag_bytes": "tag_bytes",
     "reports": "reports",
@@ -115,18 +121,39 @@ class ChannelSnapshot(NamedTuple):
     @classmethod
     def of(cls, channel: Channel) -> "ChannelSnapshot":
         meter = {key: getattr(channel.meter, attribute) for key, attribute in _METER.items()}
-        return cls(
-            channel.setup.version,
-            channel.state_number,
-            channel.state.packed,
-            channel.encoder_memory,
-            {"meter": meter, "closed_through": channel.closed_through, "salt": channel.salt},
-        )
+        persistence, reminders = channel.persistence, channel.reminders
+        views = persistence.contexts, persistence.best_actions
+        document = {
+            "meter": meter,
+            "closed_through": channel.closed_through,
+            "salt": channel.salt,
+            "is_fleet": persistence.is_fleet,
+            "agreements": [[list(v.last), list(v.last.values()), *v.counts] for v in views],
+            "reminders": [
+                reminders.silence,
+                reminders.last_round,
+                reminders.lacked_through,
+                reminders.confirmed_ids,
+            ],
+            "roster": channel.roster and channel.roster.mark,
+        }
+        state = channel.state_number, channel.state.packed
+        return cls(channel.setup.version, *state, channel.encoder_memory, document)
 
-    def restored(self, setup: Setup) -> Channel:
-        state, meter = unpack_state(setup, self.state), meter_from(self.document)
-        counts = self.document.get("closed_through", 0), self.document.get("salt", 0)
-        return Channel(setup, state, self.state_number, self.encoder_memory, meter, *counts)
+    def restored(self, setup: Setup, roster_at: Callable[[RosterMark], Roster]) -> Channel:
+        saved, state = self.document, unpack_state(setup, self.state)
+        views = (
+            Agreement(dict(zip(slots, labels, strict=True)), *counts)
+            for slots, labels, *counts in saved.get("agreements", [[[], []]] * 2)
+        )
+        return Channel(
+            *(setup, state, self.state_number, self.encoder_memory, meter_from(saved)),
+            closed_through=saved.get("closed_through", 0),
+            salt=saved.get("salt", 0),
+            persistence=Persistence(next(views), next(views), saved.get("is_fleet", False)),
+            reminders=Reminders(*saved.get("reminders", [])),
+            roster=roster_at(RosterMark(*saved["roster"])) if saved.get("roster") else None,
+        )
 
 
 def meter_from(channel_document: Document) -> Meter:

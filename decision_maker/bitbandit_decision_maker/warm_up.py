@@ -28,7 +28,7 @@ def warm_up() -> None:
         base = {"actions": list(range(8)), "bits_per_agent": 0.7, "seed": 0, "learner": "thompson"}
         bandit = Bandit("warm-up", 0, Settings.checked(base | choice))
         bandit.open_channel(DEFAULT_CONTROLLER, 0)
-        for _ in range(2):
+        for _ in range(3):
             record = bandit.decide(RoundRequest(contexts), 0)
             bandit.reward(record, (record.actions == contexts.of_agent).astype(float), 0)
         bandit.learner.policy(contexts.table, bandit.live, 1, 0)

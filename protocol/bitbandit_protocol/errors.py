@@ -42,6 +42,10 @@ class MissingState(Conflict):
     code = "missing-state"
 
 
+class MissingIds(MissingState):
+    """The frame is sound, and this controller does not hold all of its agents' ids."""
+
+
 class Occupied(Conflict):
     """The frame would erase rounds. It must follow a retire frame that cites the last of them."""
 

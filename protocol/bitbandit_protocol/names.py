@@ -1,12 +1,12 @@
 """Names of contexts and actions. The number 7 and the string "7" are one name."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
-from bitbandit_protocol.arrays import Integers
-import re
 
 import numpy as np
 
+from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_NAME_CHARACTERS
 
@@ -36,7 +36,7 @@ def as_names(values: Sequence[Any] | Integers, subject: str) -> list[str]:
         raise Invalid(f"{subject} must be a flat list")
     given = np.asarray(values).tolist() if hasattr(values, "__array__") else list(values)
     kinds = set(map(type, given))
-    if kinds == {int} and -_LARGEST_NUMBER < min(given) * 10 and max(given) < _LARGEST_NUMBER:
+    if kinds == {int} and min(given) * 10 > -_LARGEST_NUMBER and max(given) < _LARGEST_NUMBER:
         return list(map(str, given))
     if kinds == {str} and "".join(given).isascii() and max(map(len, given)) <= MAX_NAME_CHARACTERS:
         return list(given)

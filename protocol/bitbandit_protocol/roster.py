@@ -13,44 +13,57 @@ from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.codes.bits import BitReader, BitWriter
 from bitbandit_protocol.codes.masks import read_mask, write_mask
 from bitbandit_protocol.errors import Invalid
-from bitbandit_protocol.link.rosters import Joiners, read_mark, write_mark
+from bitbandit_protocol.link.rosters import Joiners, RosterMark, read_mark, write_mark
 from bitbandit_protocol.names import as_names
-from bitbandit_protocol.payloads.fleet import Fleet, RosterMark
+from bitbandit_protocol.payloads.fleet import Fleet
 
 IdList = Sequence[Any] | Integers
 
 
 @dataclass
 class Roster:
-    """It only grows, so it holds every roster that it has been. `marks` are those."""
+    """It only grows, so it holds every roster that it has been. `marks` are those, by size."""
 
     mark: RosterMark
     ids: list[str] = field(default_factory=list)
     slot_of: dict[str, int] = field(default_factory=dict)
-    marks: set[RosterMark] = field(default_factory=set)
+    marks: dict[int, RosterMark] = field(default_factory=dict)
     characters: int = 0
 
     @classmethod
-    def ending_at(cls, mark: RosterMark, known: Iterable[Joiners]) -> "Roster | None":
-        """None unless all of its ids are among the `known`."""
-        by_end, path = {each.after: each for each in known}, []
-        while mark.size:
-            if mark not in by_end:
-                return None
-            path.append(by_end[mark])
-            mark = by_end[mark].before
-        roster = cls(mark)
+    def begun(cls, generation: int) -> "Roster":
+        return cls(RosterMark(generation, 0, 0))
+
+    def grow_to(self, mark: RosterMark, batches: Iterable[Joiners]) -> bool:
+        """False, with no change, unless some of the batches lead from here to there."""
+        leading_on: dict[RosterMark, Joiners | None] = {self.mark: None}
+        for batch in sorted(batches, key=lambda each: each.before.size):
+            if batch.before in leading_on:
+                leading_on[batch.after] = batch
+        if mark not in leading_on:
+            return False
+        path = []
+        while step := leading_on[mark]:
+            path.append(step)
+            mark = step.before
         for joiners in reversed(path):
-            roster.add(joiners)
-        return roster
+            self.add(joiners)
+        return True
 
     def add(self, joiners: Joiners) -> None:
         assert joiners.before == self.mark
         self.slot_of.update(zip(joiners.ids, count(len(self.ids))))
         self.ids += joiners.ids
         self.characters += sum(map(len, joiners.ids))
-        self.mark = joiners.after
-        self.marks.add(self.mark)
+        self.mark = self.marks[len(self.ids)] = joiners.after
+
+    def has_been(self, mark: RosterMark) -> bool:
+        return self.marks.get(mark.size) == mark
+
+    def joiners(self, handle: int, start: int, stop: int) -> Joiners:
+        """The ids between two of its sizes."""
+        before = self.marks.get(start, RosterMark(self.mark.generation, 0, 0))
+        return Joiners.of(handle, before, self.ids[start:stop])
 
     def slots(self, ids: Sequence[str]) -> Integers:
         """-1 for an id that it lacks."""
@@ -83,6 +96,7 @@ class RoundIds:
         places = self.slots.searchsorted(slots).clip(max=len(self.slots) - 1)
         return np.where(self.slots[places] == slots, places, -1)
 
+    @cached_property
     def packed(self) -> bytes:
         """For storage. `unpack_slots` reads it."""
         (members := np.zeros(self.mark.size, np.bool_))[self.slots] = True

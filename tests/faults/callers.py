@@ -1,17 +1,20 @@
 """An operator and agents, who keep a record of every answer."""
 
+from base64 import b64decode
 from contextlib import suppress
 from functools import partial
 
+from bitbandit_controller.store.agents import last_action
 from bitbandit_controller.store.endpoint import Controller
 from bitbandit_decision_maker.api.bandits import _REPLAYS
-from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.api.views import round_view
 from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_protocol.errors import Conflict, Invalid, Pruned, Refusal, Unavailable, Unknown
 from bitbandit_protocol.link.tags import LinkKey, binding
 from bitbandit_protocol.rest.problems import STATUSES
 from bitbandit_protocol.rest.settings import Settings
+from bitbandit_protocol.rewards import GivenRewards
 from bitbandit_serving.storage.outbox import Lane
 from tests.faults import promises
 from tests.faults.link import Link, SteppedCourier, Waiter
@@ -33,6 +36,7 @@ class Callers:
         self.up = SteppedCourier(self.controller, self.maker, self.link)
         # Lives go by seed, since a restore lets a handle be used again and a token change.
         self.lives, self.life, self.reward_calls = {}, None, []
+        self.agents, self.members = fate.choice(("strangers", "position", "id", "id")), [0, 1, 2]
 
     def _insist(self, call):
         while True:
@@ -83,18 +87,30 @@ class Callers:
         self.life.settings |= changes
 
     def decide(self):
-        contexts = self.fate.choices("xyz", k=self.fate.choice((1, 4, 4, 24)))
-        return self._play(contexts, f"key-{len(self.fate.trace)}")
+        """Strangers, or a fleet: by position, or by ids of which some have come or gone."""
+        fate, agents, key = self.fate, self.agents, f"key-{len(self.fate.trace)}"
+        if agents == "strangers" or fate.random() < 0.05:
+            return self._play(
+                RoundRequest.checked(fate.choices("xyz", k=fate.choice((1, 4, 4, 24)))), key
+            )
+        fate.note(f"fleet by {agents}")
+        if agents == "position":
+            return self._play(RoundRequest.checked([*"xyz"] * fate.choice((8, 8, 8, 2))), key)
+        if fate.random() < 0.5:
+            self.members = fate.sample(range(fate.choice((6, 30))), fate.choice((1, 4, 6)))
+        fate.shuffle(self.members)
+        return self._play(
+            RoundRequest.checked(["xyz"[m % 3] for m in self.members], self.members), key
+        )
 
-    def _ask_for_round(self, contexts, key, replacing=0):
+    def _ask_for_round(self, request, key, replacing=0):
         promises.observe(self.maker.end, self.life)
-        request = RoundRequest(Contexts.checked(contexts))
         return self._insist(lambda end: end.decide(NAME, request, key, self.maker.now, replacing))
 
-    def _play(self, contexts, key, replacing=0, replays_left=_REPLAYS):
+    def _play(self, request, key, replacing=0, replays_left=_REPLAYS):
         """As the API does, this plays again if the round is withdrawn while its caller waits."""
-        record, entry_id, is_retry = self._ask_for_round(contexts, key, replacing)
-        played = self._keep_round(record, contexts, key)
+        record, entry_id, is_retry = self._ask_for_round(request, key, replacing)
+        played = self._keep_round(record, request, key)
         self._await_round(played, entry_id, 0 if is_retry else replays_left)
         return played
 
@@ -110,14 +126,14 @@ class Callers:
                 played.arrived |= played.owed
             elif outcome and replays_left and life is self.life:
                 self.fate.note("round replayed")
-                self._play(played.contexts, played.key, played.number, replays_left - 1)
+                self._play(played.request, played.key, played.number, replays_left - 1)
 
         if entry_id is not None:
             self.down.waiters.append(Waiter(Lane("default", life.handle), entry_id, answer))
         elif not life.external:
             answer(True)
 
-    def _keep_round(self, record, contexts, key):
+    def _keep_round(self, record, request, key):
         life, number = self.life, record.number
         self.fate.note("round", number, record.frame.hex())
         require(number > max(life.rounds, default=0), "retry", "played", number, "for", key)
@@ -125,7 +141,12 @@ class Callers:
             actions = [session.bandit.action_names[action] for action in record.actions]
         require({*actions} <= {*life.settings["actions"]}, "agreement", "retired action", actions)
         sealed = self.key.seal(record.frame, binding(record.setup, number))
-        played = Played(number, key, contexts, actions, record.frame, sealed, len(self.fate.trace))
+        contexts, at = record.contexts.agent_names(), len(self.fate.trace)
+        played = Played(number, key, request, contexts, actions, record.frame, sealed, at)
+        played.ids = record.ids and record.ids.names
+        if life.external:
+            played.messages = list(map(b64decode, round_view(record, True, self.key)["messages"]))
+        require(record.request.asks_the_same_as(request), "agreement", "contexts left their ids")
         played.owed = not life.external
         life.rounds[number] = played
         life.ever_played[number].append(played)
@@ -139,14 +160,16 @@ class Callers:
         if any(p.key == played.key and p.number > played.number for p in self.life.rounds.values()):
             return
         try:
-            self._insist(lambda end: end.reward(NAME, played.number, [], None, self.maker.now))
+            self._insist(
+                lambda end: end.reward(NAME, played.number, GivenRewards([]), self.maker.now)
+            )
         except Pruned:
             require(played.number < max(self.life.rounds), "retry", "the newest round was pruned")
             return
         except Invalid:
             self.fate.note("round retried", played.number)
         try:
-            record, entry_id, _ = self._ask_for_round(played.contexts, played.key)
+            record, entry_id, _ = self._ask_for_round(played.request, played.key)
         except Conflict:
             require(played.withdrawn, "retry", played.key, "was refused, and its round stands")
             return
@@ -154,7 +177,7 @@ class Callers:
         require(same, "retry", played.key, "gave round", record.number)
         self._await_round(played, entry_id, replays_left=0)
         with suppress(Invalid):
-            self._ask_for_round([*played.contexts, "x"], played.key)
+            self._ask_for_round(RoundRequest.checked([*played.contexts, "x"]), played.key)
             require(False, "retry", played.key, "was taken with another body")
 
     def recent_round(self):
@@ -164,7 +187,7 @@ class Callers:
 
     def served(self, number):
         with self.controller.running() as end:
-            return end.fetch(NAME, number, self.controller.now)
+            return end.fetch(NAME, number, self.controller.now).served
 
     def fetch(self, played):
         """The life and round that the controller serves under this number, if any."""
@@ -187,10 +210,26 @@ class Callers:
             each
             for each in life.ever_played[served.number]
             if (each.frame, each.actions) == (served.frame, promises.served_actions(served))
+            and each.ids == (served.ids and served.ids.names)
             and self.link.sent_at.get(each.sealed, -1) >= each.played_at
         ]
         require(sources, "agreement", served.number, "is served with actions that nobody chose")
+        self._check_agents(life, served)
         return life, played if played in sources else sources[-1]
+
+    def _check_agents(self, life, served):
+        """An id's latest action is one that was chosen for it, in this round or a later one."""
+        if served.ids:
+            name = self.fate.choice(served.ids.names)
+            with suppress(*NO_ANSWER), self.controller.running() as end, end._bandit(NAME) as held:
+                last = last_action(held, name)
+                chosen = [
+                    each.actions[each.ids.index(name)]
+                    for each in life.ever_played[last.round]
+                    if name in (each.ids or ())
+                ]
+                is_right = last.round >= served.number and last.action in chosen
+                require(is_right, "agreement", name, "is served", last, "after", served.number)
 
     def just_fetch(self):
         if played := self.recent_round():
@@ -225,8 +264,10 @@ class Callers:
         self.fate.note("reward", machine.name, life.handle, played.number, rewards)
         self.reward_calls.append((tell, life, played, rewards))
         played.offered.update(rewards.items())
+        whose = {"ids": [played.ids[a] for a in rewards]} if played.ids else {"agents": [*rewards]}
         with machine.running() as end:
-            return end.reward(NAME, played.number, [*rewards.values()], [*rewards], machine.now)
+            given = GivenRewards([*rewards.values()], **whose)
+            return end.reward(NAME, played.number, given, machine.now)
 
     def tell_maker(self, life, played, rewards):
         try:

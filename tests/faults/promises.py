@@ -36,12 +36,17 @@ class Played:
 
     number: int
     key: str
+    request: object
+    # In the round's own order, as `actions` and `ids` are.
     contexts: list
     actions: list
     frame: bytes
     sealed: bytes
     # The event at which it was played.
     played_at: int
+    ids: list | None = None
+    # With external delivery: all that there is to carry.
+    messages: list = field(default_factory=list)
     # Whether a caller was ever told that it is delivered.
     told: bool = False
     # Whether the controller's present disk has been given the round, or is yet to be.
@@ -89,7 +94,8 @@ def check_budget(settings, played):
     budget_bytes = math.ceil(Fraction(bits * len(played.contexts), 8))
     require(payload_bytes <= budget_bytes, "budget", payload_bytes, "bytes for", budget_bytes)
     cap = settings["max_frame_bytes"] or math.inf
-    require(len(played.sealed) <= cap, "budget", len(played.sealed), "bytes under a cap of", cap)
+    longest = max(map(len, [played.sealed, *played.messages]))
+    require(longest <= cap, "budget", longest, "bytes under a cap of", cap)
 
 
 def served_actions(served):
@@ -99,6 +105,7 @@ def served_actions(served):
 def check_actions(played, served):
     actions = served_actions(served)
     require(actions == played.actions, "agreement", played.number, actions, played.actions)
+    require(played.ids == (served.ids and served.ids.names), "agreement", played.number, "ids")
 
 
 def _indistinguishable(life, played):

@@ -15,7 +15,7 @@ from tests.faults.restores import Restores
 _STEPS = 32
 _MOST_DRAINING_STEPS = 300
 # With external delivery, a refusal gets back only with the reports, and costs its round.
-_MOST_EXTERNAL_TRIES = 3
+_MOST_EXTERNAL_TRIES = 4
 _DAY_SECONDS = 86_400
 _FAST_FOLDER = "/dev/shm" if Path("/dev/shm").is_dir() else None
 # Chances for each message, commit, step or call, as fits the fault.

@@ -1,6 +1,6 @@
 import pytest
 
-from bitbandit_controller.store.registry import StoredHoldings
+from bitbandit_controller.store.holdings import StoredHoldings
 from bitbandit_decision_maker.round import ledger
 from bitbandit_decision_maker.store import histories
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
@@ -12,7 +12,8 @@ from tests.faults.schedule import FAULT_RATES, run
 def test_a_batch_of_schedules_meets_every_fault_and_keeps_every_promise():
     met = {fault for seed in range(100) for fault in run(seed).counts}
     answers = {"answer 200", "answer 202", "answer 409"}
-    assert met >= {*FAULT_RATES, *answers, "report in parts", "round replayed"}
+    fleets = {"fleet by id", "fleet by position"}
+    assert met >= {*FAULT_RATES, *answers, "report in parts", "round replayed"} | fleets
 
 
 @pytest.mark.parametrize(

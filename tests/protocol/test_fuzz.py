@@ -113,5 +113,7 @@ def test_with_a_link_key_no_damaged_message_is_accepted(tmp_path, samples):
         controller.receive(key.seal(sample.frame, binding(sample.shared.setup, 2)), 0.0)
     controller.receive(frame, 0.0)
     actions = decode(sample.shared, sample.kind, sample.payload).actions
-    assert controller.fetch(sample.shared.setup.name, 1, 0.0).actions.tolist() == actions.tolist()
+    assert (
+        controller.fetch(sample.shared.setup.name, 1, 0.0)[0].actions.tolist() == actions.tolist()
+    )
     controller.database.close()

@@ -7,7 +7,13 @@ import pytest
 
 from bitbandit_protocol.codes.compilable import compile_all
 from bitbandit_protocol.codes.randomness import SCALE
-from bitbandit_protocol.codes.range_code import Interval, first_point, read_symbols, write_symbols
+from bitbandit_protocol.codes.range_code import (
+    Code,
+    Interval,
+    first_point,
+    read_symbols,
+    write_symbols,
+)
 
 ROOMY_BYTES = 10**6
 SEEDS = range(60)
@@ -32,9 +38,9 @@ def case(seed, most=120):
 
 
 def round_trip(symbols, bounds, first, allowance_bytes, reserve=0):
-    payload, written = write_symbols(symbols, bounds, first, allowance_bytes, reserve)
+    payload, written = write_symbols(symbols, Code((bounds,), first, reserve), allowance_bytes)
     full = len(payload) == allowance_bytes
-    read = read_symbols(payload, bounds, first, len(symbols), full, reserve)
+    read = read_symbols(payload, Code((bounds,), first, reserve), len(symbols), full)
     return payload, written, read.tolist()
 
 
@@ -93,7 +99,9 @@ def outcomes():
                 results.append(round_trip(symbols, bounds, first, allowance, reserve))
             for noise in (b"", b"\xff" * 9, np.random.default_rng(seed).bytes(9)):
                 for full in {False, bool(noise)}:
-                    read = read_symbols(noise, bounds, Interval(0, SCALE), 50, full, reserve)
+                    read = read_symbols(
+                        noise, Code((bounds,), Interval(0, SCALE), reserve), 50, full
+                    )
                     assert ((read >= 0) & (read < len(bounds) - 1)).all()
                     results.append(read.tolist())
     return results

@@ -10,10 +10,17 @@ import pytest
 
 from bitbandit_controller.in_memory import MemoryController
 from bitbandit_protocol.codes.randomness import word
-from bitbandit_protocol.codes.range_code import Interval, read_symbols
+from bitbandit_protocol.codes.range_code import Code, Interval, read_symbols
 from bitbandit_protocol.errors import Refusal
-from bitbandit_protocol.link.control import ControlType, PositionReport, RetireFrame
+from bitbandit_protocol.link.control import (
+    ControlType,
+    Lack,
+    PositionReport,
+    RetireFrame,
+    read_answer,
+)
 from bitbandit_protocol.link.frames import Kind
+from bitbandit_protocol.link.parts import Part, whole_of
 from bitbandit_protocol.link.reading import read_frame
 from bitbandit_protocol.link.reports import Report
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
@@ -55,8 +62,8 @@ def test_shared_randomness():
 @pytest.mark.parametrize("row", VECTORS["range_code"])
 def test_range_coded_symbols(row):
     payload, first = bytes.fromhex(row["payload"]), Interval(row["start"], row["stop"])
-    bounds, rest = np.array(row["bounds"]), (row["agents"], row["full"], row["reserve"])
-    assert read_symbols(payload, bounds, first, *rest).tolist() == row["symbols"]
+    code = Code((np.array(row["bounds"]),), first, row["reserve"])
+    assert read_symbols(payload, code, row["agents"], row["full"]).tolist() == row["symbols"]
 
 
 def check_frame(controller, vector, frame):
@@ -75,6 +82,15 @@ def check_frame(controller, vector, frame):
         case "resume":
             assert list(message.position.numbers()) == vector["position"]
             return SELF_CONTAINED
+        case "joiners":
+            assert (message.ids, list(message.after)) == (vector["ids"], vector["after"])
+            return SELF_CONTAINED
+        case "members":
+            assert message.round == vector["round"]
+            return SELF_CONTAINED
+        case "bundle":
+            assert [each.hex(" ") for each in message.frames] == vector["frames"]
+            return SELF_CONTAINED
         case "state":
             assert controller.states[vector["number"]].packed.hex(" ") == vector["state"]
             return binding(setup, 0)
@@ -83,6 +99,7 @@ def check_frame(controller, vector, frame):
     assert message.was_built_on(frame, vector["context"], setup.version)
     assert (served.number, served.actions.tolist()) == (vector["round"], vector["actions"])
     assert controller.states[served.number].packed.hex(" ") == vector["state_after"]
+    assert (served.ids and served.ids.slots.tolist()) == vector.get("slots")
     return binding(setup, served.number)
 
 
@@ -104,6 +121,24 @@ def check_position(controller, vector, data):
     return SELF_CONTAINED
 
 
+def check_lack(controller, vector, data):
+    lack = read_answer(data)
+    assert lack == Lack.of(lack.what, lack.handle, controller.rounds[vector["round"]].frame)
+    return SELF_CONTAINED
+
+
+def check_part(controller, vector, data):
+    parts = [Part.read(bytes.fromhex(v["bytes"])) for v in VECTORS["bandits"]["f"] if "whole" in v]
+    assert Part.read(data) in parts
+    assert whole_of(parts[0].key, [each.data for each in parts]).hex(" ") == vector["whole"]
+    return SELF_CONTAINED
+
+
+def read_lack(data):
+    if not read_answer(data):
+        raise Refusal("it is another kind of message")
+
+
 def check_report(controller, vector, data):
     """Returns what the report's tag is bound to."""
     report, setup, rewards = read_report(controller, data)
@@ -123,8 +158,11 @@ def test_each_message_means_what_the_file_says_and_is_refused_if_cut_or_flipped(
         flipped = [(number ^ 1 << bit).to_bytes(len(data)) for bit in range(8 * len(data))]
         read = partial(read_report, controller) if is_report else controller.receive
         check = check_report if is_report else check_frame
-        if vector["kind"] == "position":
-            read, check = PositionReport.unpack, check_position
+        read, check = {
+            "position": (PositionReport.unpack, check_position),
+            "lack": (read_lack, check_lack),
+            "part": (Part.read, check_part),
+        }.get(vector["kind"], (read, check))
         for damaged in cut + flipped:
             with pytest.raises(Refusal):
                 read(damaged)

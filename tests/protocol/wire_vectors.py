@@ -10,19 +10,25 @@ import numpy as np
 from bitbandit_controller.receiver import ServedRound
 from bitbandit_protocol.codes.bits import BitWriter
 from bitbandit_protocol.codes.randomness import word
-from bitbandit_protocol.codes.range_code import Interval, read_symbols, write_symbols
+from bitbandit_protocol.codes.range_code import Code, Interval, read_symbols, write_symbols
 from bitbandit_protocol.link.checks import frame_digest
 from bitbandit_protocol.link.control import (
     MERGE_PREFIX,
+    Bundle,
+    ExtendedType,
+    Lack,
     Position,
     PositionReport,
     ResumeFrame,
     RetireFrame,
     SetupFrame,
     StateFrame,
+    roster_frame,
 )
-from bitbandit_protocol.link.frames import FROM_SETUP, VERSION, Citation, Kind
+from bitbandit_protocol.link.frames import FROM_SETUP, VERSION, AgentsAre, Citation, Kind
+from bitbandit_protocol.link.parts import in_parts
 from bitbandit_protocol.link.reports import Report, closing_report, write_reports
+from bitbandit_protocol.link.rosters import Joiners, RosterMark
 from bitbandit_protocol.link.setup import Setup, StateKind
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.payloads import cluster
@@ -30,6 +36,8 @@ from bitbandit_protocol.payloads.codebook import Centroid, Codebook
 from bitbandit_protocol.payloads.decoding import decode, first_state
 from bitbandit_protocol.payloads.indices import Mode, Table, bounds_of, write_indices
 from bitbandit_protocol.payloads.marginal import Marginal
+from bitbandit_protocol.payloads.membership import write_members
+from bitbandit_protocol.payloads.moves import MoveMode, write_moves
 from bitbandit_protocol.payloads.raw import write_raw
 from bitbandit_protocol.payloads.shared_round import SharedRound, State
 from bitbandit_protocol.payloads.shares import Shares
@@ -54,12 +62,23 @@ class Script:
         entry = {"kind": kind, "shows": shows, "bytes": message.hex(" "), **meaning}
         self.messages.append(entry | {"binding": bound_to.hex(" "), "tag": tag.hex(" ")})
 
-    def round(self, shows, kind, number, agents, write, cited=None, salt=0):
+    def round(
+        self,
+        shows,
+        kind,
+        number,
+        agents,
+        write,
+        cited=None,
+        salt=0,
+        are=AgentsAre.AS_CITED,
+        members=None,
+    ):
         """`write` makes the payload. The frame cites the newest state unless told another."""
         cited = self.newest if cited is None else cited
         state = self.states[cited]
-        citation = Citation.of(self.setup.handle, agents, number, cited, state.agents, salt)
-        shared = SharedRound(self.setup, number, agents, state, citation.size_bytes, salt)
+        citation = Citation.of(self.setup.handle, agents, number, cited, state.agents, salt, are)
+        shared = SharedRound.of(self.setup, number, state, citation, citation.size_bytes, members)
         decoded = decode(shared, kind, payload := write(shared))
         self.states[number], self.newest = shared.state_after(decoded), number
         frame = citation.frame(kind, payload, shared.context)
@@ -71,8 +90,25 @@ class Script:
             header_bytes=citation.size_bytes,
             context=shared.context,
             actions=decoded.actions.tolist(),
+            **(
+                {"slots": shared.state.fleet.members.nonzero()[0].tolist()}
+                if shared.state.fleet and shared.state.fleet.roster
+                else {}
+            ),
             state_after=self.states[number].packed.hex(" "),
         )
+
+    def ids(self, shows, before, ids):
+        joiners = Joiners.of(self.setup.handle, before, ids)
+        self.add(
+            "joiners", shows, roster_frame(joiners), SELF_CONTAINED, ids=ids, after=joiners.after
+        )
+        return joiners.after
+
+    def members(self, shows, number, roster, slots):
+        members = write_members(self.setup, number, self.states[self.newest].fleet, roster, slots)
+        self.add("members", shows, roster_frame(members), SELF_CONTAINED, round=number, slots=slots)
+        return {"are": AgentsAre.MEMBERS, "members": members}
 
     def state(self, shows, number, state):
         self.states[number], self.newest = state, number
@@ -112,7 +148,7 @@ class Script:
 
 
 def _digits(text):
-    return np.array([int(digit) for digit in text])
+    return np.array([int(digit) for digit in text], int)
 
 
 def _raw(actions):
@@ -222,9 +258,63 @@ def _one_byte():
     return script
 
 
+def _moves(places, clusters, level=2, table=Table.TRACKED, pins=False):
+    mode = MoveMode(level, table, pins)
+    return lambda shared: write_moves(shared, mode, np.array(places, int), _digits(clusters))
+
+
+def _fleet():
+    script = Script(handle=7, token=11, name="f", window_bits=(20, 8, 10))
+    script.round(
+        "positions begin", Kind.MOVES, 1, 12, _moves([1, 2], "30"), are=AgentsAre.POSITIONS
+    )
+    script.round("nobody moves", Kind.MOVES, 2, 12, _moves([], ""))
+    script.round("two moves", Kind.MOVES, 3, 12, _moves([0, 5], "21"))
+    write = _moves([9], "4", 5, Table.ACTIONS_ALIKE, pins=True)
+    script.round("low bits, actions alike and pins", Kind.MOVES, 4, 12, write)
+    script.round("cut off", Kind.MOVES, 5, 12, _moves(range(12), "012301230123", 4))
+    script.round("a fleet's trellis", Kind.TRELLIS, 6, 14, _given("0f1e2d3c"))
+    state = script.states[6]
+    steps = Marginal(np.array([0, 15 << 20, 0, 1 << 20]))
+    script.state("a fleet", 7, replace(state, fleet=replace(state.fleet, steps=steps)))
+    script.round("moves by steps", Kind.MOVES, 8, 14, _moves([0, 3], "21"))
+    script.round("a trellis by steps", Kind.TRELLIS, 9, 14, _given("b53c5a0f"))
+    script.round(
+        "indices in a fleet", Kind.INDICES, 10, 14, _indices("01401230123012", rest_samples=True)
+    )
+    script.round("strangers again", Kind.RAW, 11, 2, _raw("31"), are=AgentsAre.STRANGERS)
+    roster = script.ids("the first ids", RosterMark(12, 0, 0), ["a", "b", "é"])
+    named = script.members("all", 12, roster, [0, 1, 2])
+    script.round("ids begin", Kind.RAW, 12, 3, _raw("123"), **named)
+    roster = script.ids("one more", roster, ["d"])
+    named = script.members("one comes, and one goes", 13, roster, [0, 2, 3])
+    script.round("other members", Kind.MOVES, 13, 3, _moves([], ""), **named)
+    script.round("the same members", Kind.MOVES, 14, 3, _moves([1], "0"))
+    frame, handle = script.served[14].frame, script.setup.handle
+    script.add(
+        "lack",
+        "a state",
+        Lack.of(ExtendedType.LACKS_STATE, handle, frame).pack(),
+        SELF_CONTAINED,
+        round=14,
+    )
+    frames = [bytes.fromhex(script.messages[0]["bytes"]), RetireFrame(handle, 11).pack()]
+    script.add(
+        "bundle",
+        "two frames",
+        Bundle(frames).pack(),
+        SELF_CONTAINED,
+        frames=[f.hex(" ") for f in frames],
+    )
+    for part in in_parts(frames[1], 8):
+        script.add("part", "a cap of 8", part, SELF_CONTAINED, whole=frames[1].hex(" "))
+    return script
+
+
 def _range_code(symbols, allowance_bytes, reserve):
     bounds, first = np.array([0, 50000, 60000, 65000, 65536]), Interval(45056, 49152)
-    payload, _ = write_symbols(_digits(symbols), bounds, first, allowance_bytes, reserve)
+    code = Code((bounds,), first, reserve)
+    payload, _ = write_symbols(_digits(symbols), code, allowance_bytes)
     full = len(payload) == allowance_bytes
     return {
         "payload": payload.hex(" "),
@@ -233,12 +323,12 @@ def _range_code(symbols, allowance_bytes, reserve):
         "agents": len(symbols),
         "full": full,
         "reserve": reserve,
-        "symbols": read_symbols(payload, bounds, first, len(symbols), full, reserve).tolist(),
+        "symbols": read_symbols(payload, code, len(symbols), full).tolist(),
     }
 
 
 def text():
-    scripts = (_shares(), _trellis(), _codebooks(), _options(), _one_byte(), _capped())
+    scripts = (_shares(), _trellis(), _codebooks(), _options(), _one_byte(), _capped(), _fleet())
     vectors = {
         "format": VERSION,
         "link_key": LINK_KEY,

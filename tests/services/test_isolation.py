@@ -18,6 +18,7 @@ from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.link.tags import LinkKey
 from bitbandit_protocol.rest.settings import Settings
+from bitbandit_protocol.rewards import GivenRewards
 from bitbandit_serving.storage import blobs
 from tests.rig import assert_problem, eventually, kill, restart
 
@@ -148,7 +149,7 @@ def test_a_snapshot_that_takes_several_rows_is_read_back_whole(tmp_path, monkeyp
         for name in ("first", "second"):
             end.create(name, Settings(actions=list("abc"), bits_per_agent=2), 0)
             end.decide(name, RoundRequest(contexts), None, 0)
-            end.reward(name, 1, np.linspace(0, 1, 50), None, 0)
+            end.reward(name, 1, GivenRewards(np.linspace(0, 1, 50)), 0)
             end.configure(name, {"bits_per_agent": 1})
             with end.store.open(name) as session:
                 means[name] = session.bandit, session.bandit.policy(contexts.table)

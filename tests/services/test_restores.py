@@ -16,6 +16,7 @@ from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_protocol.errors import Conflict, Invalid, Occupied
 from bitbandit_protocol.link.tags import LinkKey
 from bitbandit_protocol.rest.settings import Settings
+from bitbandit_protocol.rewards import GivenRewards
 from tests.rig import assert_problem, eventually, kill, restart, running
 
 CONTEXTS = ["adult", "child"] * 20
@@ -200,7 +201,7 @@ def test_a_carried_round_does_not_pass_for_a_lost_one_with_the_same_actions(tmp_
     with closing(Ends(tmp_path, delivery="external", actions=["only"])) as ends:
         ends.restart(save_as="copy")
         ends.controller.receive(ends.decide("lost").frame, 0)
-        ends.controller.reward("x", 1, [1], None, 0)
+        ends.controller.reward("x", 1, GivenRewards([1]), 0)
         ends.restart(load="copy")
         with pytest.raises(Conflict, match="already known"):
             ends.controller.receive(ends.decide("new").frame, 0)
@@ -217,13 +218,13 @@ def test_a_late_retire_frame_of_a_lost_history_erases_nothing(tmp_path):
         ends.controller.receive((record := ends.decide("c")).frame, 0)
         with pytest.raises(Occupied):
             ends.controller.receive(late, 0)
-        assert ends.controller.fetch("x", 1, 0).frame == record.frame
+        assert ends.controller.fetch("x", 1, 0).served.frame == record.frame
 
 
 def test_a_wait_begun_on_a_fast_clock_ends_on_time(tmp_path):
     with closing(Ends(tmp_path, reward_wait_seconds=10, default_reward=0)) as ends:
         ends.maker.decide("x", RoundRequest(Contexts.checked(["c", "c"])), None, 86_400)
-        ends.maker.reward("x", 1, [1, None], None, 86_400)
+        ends.maker.reward("x", 1, GivenRewards([1, None]), 86_400)
         for now in (5, 16):
             for handle in ends.maker.due_bandits(now):
                 ends.maker.tick(handle, now)

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -10,20 +10,35 @@ from typing import Any
 import numpy as np
 
 from bitbandit_controller.receiver import Disputed, ServedRound
-from bitbandit_controller.store import round_store
+from bitbandit_controller.store import agents, round_store
+from bitbandit_controller.store.holdings import StoredHoldings
 from bitbandit_controller.store.migrations import SCHEMA
-from bitbandit_controller.store.registry import WAY_OUT, Registered, Registry, StoredHoldings
-from bitbandit_controller.store.tables import OUTBOX
+from bitbandit_controller.store.registry import WAY_OUT, Registry
+from bitbandit_controller.store.round_store import Kept
+from bitbandit_controller.store.tables import OUTBOX, PARTS
 from bitbandit_protocol.arrays import Flags
-from bitbandit_protocol.errors import Conflict, MissingState, Pruned, Refusal, Unauthorized, Unknown
+from bitbandit_protocol.errors import (
+    Conflict,
+    Invalid,
+    MissingIds,
+    MissingState,
+    Pruned,
+    Refusal,
+    Unauthorized,
+    Unknown,
+)
 from bitbandit_protocol.link.control import (
     MERGE_PREFIX,
+    Bundle,
+    ExtendedType,
+    Lack,
     ResumeFrame,
     RetireFrame,
     SetupFrame,
     StateFrame,
 )
-from bitbandit_protocol.link.frames import Header
+from bitbandit_protocol.link.frames import AgentsAre, Header
+from bitbandit_protocol.link.parts import PART_PREFIX, in_parts
 from bitbandit_protocol.link.reading import read_frame
 from bitbandit_protocol.link.reports import (
     Report,
@@ -32,9 +47,10 @@ from bitbandit_protocol.link.reports import (
     whole_report,
     write_reports,
 )
+from bitbandit_protocol.link.rosters import Joiners, Members
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
-from bitbandit_protocol.rewards import RewardList, reward_array
+from bitbandit_protocol.rewards import GivenRewards
 from bitbandit_serving.clock import ClockWatch
 from bitbandit_serving.link.delivery import DurableEndpoint
 from bitbandit_serving.storage.database import Database, Transaction
@@ -44,6 +60,9 @@ DECISION_MAKER = "decision-maker"
 # No courier has this peer: its reports wait until someone collects them.
 COLLECTOR = ""
 _LOCKS = 64
+# Word of refused frames is queued under this round, and this handle if theirs is unknown.
+_ANSWER = _UNPLACED = -1
+_KEPT_ANSWERS = 64
 
 
 def _lane(served: ServedRound) -> Lane:
@@ -82,13 +101,16 @@ class Controller(DurableEndpoint):
                 lock.release()
 
     @contextmanager
-    def _bandit(self, name: str, durable: bool = True) -> Iterator[tuple[Transaction, Registered]]:
+    def _bandit(self, name: str, durable: bool = True) -> Iterator[StoredHoldings]:
         with self.database.transaction() as transaction:
             handle = self._registry.handle_of(transaction, name)
         with self._locked(handle, durable=durable) as transaction:
             if self._registry.handle_of(transaction, name) != handle:
                 raise Unknown(f"the bandit {name!r} was replaced during this call")
-            yield transaction, self._registry.get(transaction, handle)
+            yield self._holdings(transaction, handle)
+
+    def _holdings(self, transaction: Transaction, handle: int) -> StoredHoldings:
+        return StoredHoldings(transaction, self._registry.get(transaction, handle))
 
     @contextmanager
     def _collected(self, name: str) -> Iterator[tuple[Transaction, Lane]]:
@@ -98,40 +120,60 @@ class Controller(DurableEndpoint):
         with self._locked(handle) as transaction:
             yield transaction, Lane(COLLECTOR, handle)
 
-    def receive(self, sealed: bytes, now: float) -> None:
+    def receive(self, sealed: bytes, now: float, carried: bool = False) -> None:
+        """Take any frame. If it was `carried` by hand, what it lacks is told in a report."""
         frame = self.link_key.strip(sealed)
+        if frame.startswith(PART_PREFIX):
+            self.link_key.verify(sealed, SELF_CONTAINED)
+            PARTS.take(self.database, frame, self._receive_control)
+            return
         match message := read_frame(frame):
             case Header():
-                self._receive_round(sealed, frame, message, now)
+                with self._reporting_lack(message.citation.handle, frame, carried):
+                    self._receive_round(sealed, frame, message, now)
             case StateFrame():
-                self._receive_state(sealed, message)
+                self._receive_state(message, sealed)
             case _:
                 self.link_key.verify(sealed, SELF_CONTAINED)
-                self._receive_control(message)
+                self._receive_control(frame)
 
-    def _receive_control(self, message: SetupFrame | RetireFrame | ResumeFrame) -> None:
-        if isinstance(message, ResumeFrame):
-            with self._locked(message.position.handle) as transaction:
-                self._registry.resume(transaction, message)
-        elif isinstance(message, RetireFrame):
-            with self._locked(message.handle) as transaction:
-                self._registry.retire(transaction, message)
-        else:
-            # A set-up may replace a bandit of the same name under any other handle.
-            with (
-                self._reporting_position(message.setup),
-                self._locked(*range(_LOCKS)) as transaction,
-            ):
-                self._registry.set_up(transaction, message)
+    def _receive_control(self, frame: bytes, may_bundle: bool = True) -> None:
+        """One whose tag has been verified."""
+        match message := read_frame(frame):
+            case Bundle() if may_bundle:
+                for each in message.frames:
+                    self._receive_control(each, may_bundle=False)
+            case StateFrame():
+                self._receive_state(message)
+            case Joiners():
+                with self._locked(message.handle) as transaction:
+                    self._holdings(transaction, message.handle).keep_joiners(message)
+            case Members():
+                with self._locked(message.handle) as transaction:
+                    self._holdings(transaction, message.handle).keep_members(message, frame)
+            case ResumeFrame():
+                with self._locked(message.position.handle) as transaction:
+                    self._registry.resume(transaction, message)
+            case RetireFrame():
+                with self._locked(message.handle) as transaction:
+                    self._registry.retire(transaction, message)
+            case SetupFrame():
+                # A set-up may replace a bandit of the same name under any other handle.
+                with (
+                    self._reporting_position(message.setup),
+                    self._locked(*range(_LOCKS)) as transaction,
+                ):
+                    self._registry.set_up(transaction, message)
+            case _:
+                raise Invalid("the frame is malformed: it holds a kind of frame that must go alone")
 
-    def _receive_state(self, sealed: bytes, message: StateFrame) -> None:
+    def _receive_state(self, message: StateFrame, sealed: bytes | None = None) -> None:
         with self._locked(message.handle) as transaction:
-            holdings = StoredHoldings(
-                transaction, held := self._registry.get(transaction, message.handle)
-            )
+            holdings = self._holdings(transaction, message.handle)
             try:
-                self.link_key.verify(sealed, binding(held.setup, 0))
-                held.receiver.install(message, holdings)
+                if sealed:
+                    self.link_key.verify(sealed, binding(holdings.held.setup, 0))
+                holdings.held.receiver.install(message, holdings)
             except (Conflict, Unauthorized) as refusal:
                 refusal.position = holdings.position()
                 raise
@@ -144,7 +186,7 @@ class Controller(DurableEndpoint):
                 if held.setup.external and not isinstance(placed, int):
                     # No resume frame has come first, so a restore may show in no other way.
                     round_store.refuse_if_pruned(held, placed.round)
-                    round_store.refuse_if_overtaken(holdings, placed)
+                    round_store.refuse_if_overtaken(holdings, placed, header.citation.salt)
             except (MissingState, Pruned) as refusal:
                 refusal.position = holdings.position()
                 outer.enter_context(self._reporting_position(held.setup))
@@ -161,7 +203,10 @@ class Controller(DurableEndpoint):
             if not isinstance(placed, int):
                 round_store.refuse_if_pruned(held, number)
                 served = held.receiver.decode(placed, header.kind, frame, holdings)
+                agents.note_departures(holdings, Kept(served, now))
                 round_store.add(transaction, served, now)
+                if header.citation.agents_are == AgentsAre.MEMBERS:
+                    holdings.drop_members(number)
                 if closed := round_store.prune(transaction, held, now):
                     self._queue(transaction, closed, [closing_report(closed)], NO_ROUND)
 
@@ -172,41 +217,68 @@ class Controller(DurableEndpoint):
             yield
         except Refusal as refusal:
             if setup.external and refusal.position:
+                with self._locked(setup.handle) as transaction:
+                    self._registry.name_if_retired(transaction, setup)
                 with suppress(Unknown), self._collected(setup.name) as (transaction, lane):
-                    waiting = self.outbox.of_round(transaction, lane, NO_ROUND)
-                    if all(entry.body != refusal.position for entry in waiting):
-                        self.outbox.put(
-                            transaction, lane, NO_ROUND, refusal.position, SELF_CONTAINED
-                        )
+                    self._tell(transaction, lane, in_parts(refusal.position, setup.max_frame_bytes))
             raise
 
-    def fetch(self, name: str, number: int | None, now: float) -> ServedRound:
+    @contextmanager
+    def _reporting_lack(self, handle: int, frame: bytes, carried: bool) -> Iterator[None]:
+        try:
+            yield
+        except MissingState as lack:
+            if carried:
+                what = ExtendedType.LACKS_STATE if lack.position else ExtendedType.LACKS_ALL
+                what = ExtendedType.LACKS_IDS if isinstance(lack, MissingIds) else what
+                # Frames with made-up handles must not fill the disk, so theirs share one lane.
+                lane = Lane(COLLECTOR, handle if lack.position else _UNPLACED)
+                with self._locked(handle) as transaction:
+                    self._tell(transaction, lane, [Lack.of(what, handle, frame).pack()])
+            raise
+
+    def _tell(self, transaction: Transaction, lane: Lane, answers: list[bytes]) -> None:
+        """Queue word of a refusal, unless the same waits already. Only the latest few are kept."""
+        waiting = self.outbox.of_round(transaction, lane, _ANSWER)
+        for entry in waiting[:-_KEPT_ANSWERS]:
+            self.outbox.remove(transaction, entry.id)
+        bodies = {entry.body for entry in waiting[-_KEPT_ANSWERS:]}
+        for answer in (each for each in answers if each not in bodies):
+            self.outbox.put(transaction, lane, _ANSWER, answer, SELF_CONTAINED)
+
+    def fetch(self, name: str, number: int | None, now: float) -> Kept:
         """A round's actions, or the latest's. This starts the wait for its rewards."""
-        with self._bandit(name, durable=False) as (transaction, held):
-            if (
-                number is None
-                and (number := StoredHoldings(transaction, held).latest_round()) is None
-            ):
+        with self._bandit(name, durable=False) as holdings:
+            if number is None and (number := holdings.latest_round()) is None:
                 raise Unknown(f"this controller has no round of {name!r} yet")
-            served, touched = round_store.load(transaction, held, number)
-            if not touched:
-                self.clock.note(now)
-                round_store.save_outcome(
-                    transaction, served, now, now + held.setup.notice_ms / 1000
-                )
-            return served
+            return self._fetched(holdings, number, now)
+
+    def fetch_agent(self, name: str, agent_id: str, now: float) -> agents.LastAction:
+        """One id's latest action. This starts the wait for its round's rewards."""
+        with self._bandit(name, durable=False) as holdings:
+            last = agents.last_action(holdings, agent_id)
+            with suppress(Pruned):
+                self._fetched(holdings, last.round, now)
+            return last
+
+    def _fetched(self, holdings: StoredHoldings, number: int, now: float) -> Kept:
+        if not (kept := round_store.load(holdings, number)).touched:
+            self.clock.note(now)
+            notice_at = now + holdings.held.setup.notice_ms / 1000
+            round_store.save_outcome(holdings.transaction, kept.served, now, notice_at)
+        return kept
 
     def reward(
-        self, name: str, number: int, rewards: RewardList, agents: Sequence[int] | None, now: float
+        self, name: str, number: int, given: GivenRewards, now: float
     ) -> tuple[Lane, int | None]:
         """Store rewards and queue their report. Returns the entry to wait for, if any.
 
         The commit is not forced to disk: `outcome` does that before a caller answers 202.
         """
-        with self._bandit(name, durable=False) as (transaction, held):
-            served, _ = round_store.load(transaction, held, number)
-            lane = _lane(served)
-            offered = reward_array(rewards, agents, len(served.actions))
+        with self._bandit(name, durable=False) as holdings:
+            transaction, held = holdings.transaction, holdings.held
+            lane = _lane(served := round_store.load(holdings, number).served)
+            offered = given.spread(served.agents, served.ids)
             known, reports = served.rewards, served.report(offered)
             if known is not None and lane.peer != COLLECTOR:
                 # An earlier call's entry may be refused or merged, so it cannot answer for this
@@ -245,7 +317,7 @@ class Controller(DurableEndpoint):
             held = self._registry.get(transaction, handle)
             round_store.shorten_waits(transaction, handle, now + held.setup.notice_ms / 1000)
             for number in round_store.due_notices(transaction, handle, now):
-                served, _ = round_store.load(transaction, held, number)
+                served = round_store.load(StoredHoldings(transaction, held), number).served
                 round_store.save_outcome(transaction, served, now)
                 self._queue(transaction, served, served.fetch_notice(), number)
 
@@ -265,8 +337,8 @@ class Controller(DurableEndpoint):
                 return
             # The round may have been withdrawn, and a closing report has none.
             with suppress(Unknown, Pruned):
-                held = self._registry.get(transaction, entry.lane.handle)
-                served, _ = round_store.load(transaction, held, entry.round)
+                holdings = self._holdings(transaction, entry.lane.handle)
+                served = round_store.load(holdings, entry.round).served
                 if served.rewards is not None:
                     # Forget them, so that a repeat is put to the decision maker again.
                     served.rewards[_reported(entry, served)] = np.nan
@@ -276,19 +348,27 @@ class Controller(DurableEndpoint):
         """Only refusals that no caller heard of need showing."""
         self.outbox.forget_refusal(transaction, entry_id)
 
-    def reports(self, name: str, most: int) -> list[tuple[int, bytes]]:
-        """The oldest reports that wait to be collected, by id."""
-        with self._collected(name) as (transaction, lane):
-            if not (entries := self.outbox.first(transaction, lane, most)):
-                # A deleted bandit with nothing to report is unknown.
-                self._registry.handle_of(transaction, name)
+    def reports(self, name: str | None, most: int) -> list[tuple[int, bytes]]:
+        """The oldest reports that wait to be collected, by id: one bandit's, or all."""
+        if name is None:
+            with self.database.transaction() as transaction:
+                entries = self.outbox.first_for(transaction, COLLECTOR, most)
+        else:
+            with self._collected(name) as (transaction, lane):
+                if not (entries := self.outbox.first(transaction, lane, most)):
+                    # A deleted bandit with nothing to report is unknown.
+                    self._registry.handle_of(transaction, name)
         return [(entry.id, self.link_key.seal(entry.body, entry.bound_to)) for entry in entries]
 
-    def drop_reports(self, name: str, through_id: int) -> None:
-        with self._collected(name) as (transaction, lane):
-            self.outbox.remove_through(transaction, lane, through_id)
+    def drop_reports(self, name: str | None, through_id: int) -> None:
+        if name is None:
+            with self.database.transaction() as transaction:
+                self.outbox.remove_all_through(transaction, COLLECTOR, through_id)
+        else:
+            with self._collected(name) as (transaction, lane):
+                self.outbox.remove_through(transaction, lane, through_id)
 
     def describe(self, name: str) -> dict[str, Any]:
-        with self._bandit(name) as (transaction, held):
-            latest = StoredHoldings(transaction, held).latest_round()
-            return {"name": name, "actions": held.setup.actions, "latest_round": latest}
+        with self._bandit(name) as holdings:
+            actions = holdings.held.setup.actions
+            return {"name": name, "actions": actions, "latest_round": holdings.latest_round()}

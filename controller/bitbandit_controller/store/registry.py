@@ -1,16 +1,20 @@
 """Which bandits this controller serves, and their set-ups and states."""
 
 from bisect import insort
-from dataclasses import dataclass
-from itertools import pairwise
 
 import sqlalchemy as sa
 
 from bitbandit_controller.receiver import Receiver
-from bitbandit_controller.store.tables import OUTBOX, bandits, outcomes, rounds, setups, states
+from bitbandit_controller.store.holdings import Registered, StoredHoldings
+from bitbandit_controller.store.tables import (
+    BANDIT_TABLES,
+    OUTBOX,
+    bandits,
+    setups,
+    states,
+)
 from bitbandit_protocol.errors import Conflict, MissingState, Occupied, Pruned, Unavailable, Unknown
 from bitbandit_protocol.limits import MAX_BANDITS
-from bitbandit_protocol.link.checks import frame_digest
 from bitbandit_protocol.link.control import (
     Position,
     PositionReport,
@@ -18,11 +22,8 @@ from bitbandit_protocol.link.control import (
     RetireFrame,
     SetupFrame,
 )
-from bitbandit_protocol.link.frames import KEPT_STATE_ROUNDS
 from bitbandit_protocol.link.reading import stored_setup
 from bitbandit_protocol.link.setup import Setup
-from bitbandit_protocol.payloads.decoding import unpack_state
-from bitbandit_protocol.payloads.shared_round import State
 from bitbandit_serving.storage.database import Transaction, matching, updating
 
 _REMEMBERED_NONCES = 16
@@ -43,114 +44,14 @@ _RIVALS = sa.select(*bandits.c["handle", "token", "retired"]).where(
 )
 _UPDATE_BANDIT, _INSERT_BANDIT = updating(bandits, ("handle",)), bandits.insert()
 _RETIRE, _SET_NONCES = (updating(bandits, ("handle",), name) for name in ("retired", "nonces"))
+_NAME_RETIRED = updating(bandits, ("handle",), "name").where(bandits.c.name == "")
 _NONCES = sa.select(bandits.c.nonces).where(matching(bandits, "handle"))
 _SETUPS = sa.select(setups.c.frame).where(matching(setups, "handle")).order_by(setups.c.version)
 _UPDATE_SETUP, _INSERT_SETUP = updating(setups, ("handle", "version")), setups.insert()
-_DELETE_SETUP = setups.delete().where(matching(setups, "handle", "version"))
-_STATE = sa.select(states.c.packed).where(matching(states, "handle", "number", "setup_version"))
-_FRAME = sa.select(rounds.c.frame).where(matching(rounds, "handle", "number"))
 _HIGHEST_STATE = sa.select(sa.func.max(states.c.number)).where(matching(states, "handle"))
-_LATEST = sa.select(sa.func.max(rounds.c.number)).where(matching(rounds, "handle"))
-_UPDATE_STATE, _INSERT_STATE = updating(states, ("handle", "number")), states.insert()
-_DELETE_BETWEEN = {
-    table: table.delete().where(
-        matching(table, "handle"),
-        table.c.number > sa.bindparam("after"),
-        table.c.number < sa.bindparam("before"),
-    )
-    for table in (states, rounds, outcomes)
-}
-_ERASE = [
-    each.delete().where(matching(each, "handle")) for each in (setups, states, rounds, outcomes)
-]
+_ERASE = [each.delete().where(matching(each, "handle")) for each in BANDIT_TABLES]
 WAY_OUT = "carry its reports to the decision maker, and then the new setup_frame here"
 _NEW_ROW = {"pruned_through": 0, "untold": 0, "nonces": None}
-
-
-@dataclass
-class Registered:
-    receiver: Receiver
-    pruned_through: int
-    untold: int
-    # The decision maker may have been restored since it took the rewards of rounds up to this one.
-    doubted_through: int
-    # The last state made, which on an ordered link is the one that the next frame cites.
-    newest: tuple[int, int, State] | None = None
-
-    @property
-    def setup(self) -> Setup:
-        return self.receiver.setups[-1]
-
-    def setup_version(self, version: int) -> Setup:
-        return next(setup for setup in reversed(self.receiver.setups) if setup.version == version)
-
-
-@dataclass(frozen=True)
-class StoredHoldings:
-    """One bandit's states and frames, inside one transaction."""
-
-    transaction: Transaction
-    held: Registered
-
-    def state(self, setup: Setup, number: int) -> State | None:
-        if (newest := self.held.newest) and newest[:2] == (setup.version, number):
-            return newest[2]
-        place = {"handle": setup.handle, "number": number, "setup_version": setup.version}
-        packed = self.transaction.value(_STATE, **place)
-        return None if packed is None else unpack_state(setup, packed)
-
-    def frame(self, number: int) -> bytes | None:
-        handle = self.held.setup.handle
-        frame: bytes | None = self.transaction.value(_FRAME, handle=handle, number=number)
-        return frame
-
-    def keep_state(self, setup: Setup, number: int, state: State) -> None:
-        row = {"number": number, "setup_version": setup.version, "packed": state.packed}
-        self.transaction.put(_UPDATE_STATE, _INSERT_STATE, handle=setup.handle, **row)
-        too_old = {"after": 0, "before": number - KEPT_STATE_ROUNDS}
-        self.transaction.write(_DELETE_BETWEEN[states], handle=setup.handle, **too_old)
-        self.held.newest = setup.version, number, state
-
-    def latest_round(self) -> int | None:
-        number: int | None = self.transaction.value(_LATEST, handle=self.held.setup.handle)
-        return number
-
-    def has_later_round_of_other_salt(self, setup: Setup, number: int, salt: int) -> bool:
-        latest = self.latest_round() or 0
-        state = self.state(setup, latest) if latest > number else None
-        return state is not None and state.salt != salt
-
-    def position(self, disputed_round: int = 0) -> bytes:
-        """Packed, to go with a refusal."""
-        return PositionReport(
-            self.own_position(), disputed_round, self.held.setup.controller
-        ).pack()
-
-    def own_position(self) -> Position:
-        setup = self.held.setup
-        # Numbers that a set-up skipped count as used, for their frames would be refused.
-        last = max(self.latest_round() or 0, self.held.pruned_through, setup.first_round - 1)
-        last_frame = frame_digest(self.frame(last))
-        return Position(setup.handle, setup.token, setup.version, setup.digest, last, last_frame)
-
-    def void_lost_history(self, setup: Setup) -> None:
-        """Drop the rounds that a new set-up says the decision maker no longer has."""
-        assert setup.fork
-        shared_through, digest, resumed_at = setup.fork
-        if frame_digest(self.frame(shared_through)) != digest:
-            shared_through = 0
-        for statement in _DELETE_BETWEEN.values():
-            span = {"after": shared_through, "before": resumed_at}
-            self.transaction.write(statement, handle=setup.handle, **span)
-
-    def drop_unused_setups(self) -> None:
-        """Those that no round was played under, and those whose rounds have all been pruned."""
-        known, gone = self.held.receiver.setups, self.held.pruned_through + 1
-        for setup, later in list(pairwise(known)):
-            unplayed = later.first_round == setup.first_round and setup.fork in (None, later.fork)
-            if later.first_round <= gone or unplayed:
-                self.transaction.write(_DELETE_SETUP, handle=setup.handle, version=setup.version)
-                known.remove(setup)
 
 
 def _stale(cause: str, handle: int, token: int, controller: str = "") -> Pruned:
@@ -177,6 +78,10 @@ class Registry:
         """That of the bandit with this name, or else of the last one to have had it."""
         handle = transaction.value(_LAST_HANDLE, name=name)
         return self.handle_of(transaction, name) if handle is None else int(handle)
+
+    def name_if_retired(self, transaction: Transaction, setup: Setup) -> None:
+        """A bandit that was retired before it was ever set up has no name to be found by."""
+        transaction.write(_NAME_RETIRED, handle=setup.handle, name=setup.name)
 
     def get(self, transaction: Transaction, handle: int) -> Registered:
         if held := self._cache.get(handle):

@@ -1,17 +1,19 @@
 """Rounds and their rewards on the controller's disk."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from bitbandit_controller.receiver import ServedRound
-from bitbandit_controller.store.registry import WAY_OUT, Registered, StoredHoldings
+from bitbandit_controller.store.holdings import Registered, StoredHoldings
+from bitbandit_controller.store.registry import WAY_OUT
 from bitbandit_controller.store.tables import OUTBOX, bandits, outcomes, rounds
 from bitbandit_protocol.codes.reward_values import pack_rewards, unpack_rewards
 from bitbandit_protocol.errors import Pruned, Unknown
 from bitbandit_protocol.payloads.shared_round import SharedRound
 from bitbandit_protocol.retention import FINISHED, PRUNED_AT_ONCE, UNFINISHED, KeptRound, prunable
 from bitbandit_protocol.rewards import missing_count
+from bitbandit_protocol.roster import RoundIds, unpack_slots
 from bitbandit_serving.storage import blobs
 from bitbandit_serving.storage.database import Transaction, left_joined, matching, updating
 
@@ -21,6 +23,7 @@ _JOINED = left_joined(rounds, outcomes, _KEYS)
 _ROUND = (
     sa.select(
         *(rounds.c.setup_version, rounds.c.frame, rounds.c.actions),
+        *(rounds.c.ids, rounds.c.received_at),
         *(outcomes.c.touched_at, outcomes.c.rewards),
     )
     .select_from(_JOINED)
@@ -64,26 +67,36 @@ def refuse_if_pruned(held: Registered, number: int) -> None:
         raise Pruned(f"round {number} is older than keep_rounds, and was pruned")
 
 
-def refuse_if_overtaken(holdings: StoredHoldings, shared: SharedRound) -> None:
+def refuse_if_overtaken(holdings: StoredHoldings, shared: SharedRound, salt: int) -> None:
     """Later rounds from another start of the decision maker may be of a history that it lost."""
-    if shared.salt and holdings.has_later_round_of_other_salt(
-        shared.setup, shared.round, shared.salt
-    ):
+    if salt and holdings.has_later_round_of_other_salt(shared.setup, shared.round, salt):
         raise Pruned(
             f"this controller has later rounds from another start of the decision maker; {WAY_OUT}"
         )
 
 
-def load(transaction: Transaction, held: Registered, number: int) -> tuple[ServedRound, bool]:
-    """The round, and whether it was fetched or rewarded before."""
+class Kept(NamedTuple):
+    served: ServedRound
+    received_at: float
+    # Whether it was fetched or rewarded before.
+    touched: bool = False
+
+
+def load(holdings: StoredHoldings, number: int) -> Kept:
+    transaction, held = holdings.transaction, holdings.held
     if (row := transaction.row(_ROUND, handle=held.setup.handle, number=number)) is None:
         refuse_if_pruned(held, number)
         raise Unknown(f"this controller has no round {number} of {held.setup.name!r}")
-    version, frame, packed_actions, touched_at, packed_rewards = row
+    version, frame, packed_actions, packed_ids, received_at, touched_at, packed_rewards = row
     actions = blobs.unpack(packed_actions)["actions"]
     rewards = packed_rewards and unpack_rewards(packed_rewards, len(actions))
     served = ServedRound(number, held.setup_version(version), frame, actions, rewards)
-    return served, touched_at is not None
+    if packed_ids:
+        mark, slots = unpack_slots(packed_ids)
+        roster = holdings.roster(mark)
+        assert roster, "a roster is kept as long as its rounds"
+        served.ids = RoundIds(roster, mark, slots)
+    return Kept(served, received_at, touched_at is not None)
 
 
 def add(transaction: Transaction, served: ServedRound, now: float) -> None:
@@ -96,6 +109,8 @@ def add(transaction: Transaction, served: ServedRound, now: float) -> None:
         received_at=now,
         frame=served.frame,
         actions=blobs.pack({"actions": blobs.narrowed(served.actions, len(setup.actions))}),
+        ids=served.ids and served.ids.packed,
+        generation=served.ids and served.ids.mark.generation,
     )
 
 
@@ -155,7 +170,7 @@ def prune(transaction: Transaction, held: Registered, now: float) -> ServedRound
         return None
     closed, through, held.untold = None, numbers[-1], held.untold + len(numbers)
     if held.untold >= max(_FEWEST_CLOSED_AT_ONCE, setup.keep_rounds // 64):
-        closed, held.untold = load(transaction, held, through)[0], 0
+        closed, held.untold = load(StoredHoldings(transaction, held), through).served, 0
     for statement in _PRUNE:
         transaction.write(statement, handle=setup.handle, through=through)
     transaction.write(_MARK_PRUNED, handle=setup.handle, pruned_through=through, untold=held.untold)

@@ -4,6 +4,9 @@ import sqlalchemy as sa
 
 from bitbandit_serving.storage.database import column, key
 from bitbandit_serving.storage.outbox import Outbox
+from bitbandit_serving.storage.part_store import PartStore
+from bitbandit_serving.storage.roster_store import RosterStore
+from bitbandit_serving.storage.state_log import StateLog
 
 TABLES = sa.MetaData()
 
@@ -29,6 +32,8 @@ states = sa.Table(
     key("number"),
     column("setup_version"),
     column("packed", sa.LargeBinary),
+    # A fleet's state is at this position in the state log, and `packed` is empty.
+    column("logged_at", nullable=True),
 )
 rounds = sa.Table(
     "rounds",
@@ -39,6 +44,21 @@ rounds = sa.Table(
     column("received_at", sa.Double),
     column("frame", sa.LargeBinary),
     column("actions", sa.LargeBinary),
+    # With ids: which slots of which roster its agents have, and that roster's generation.
+    column("ids", sa.LargeBinary, nullable=True),
+    column("generation", nullable=True),
+)
+# Members frames that wait for their round's frame.
+members = sa.Table("members", TABLES, key("handle"), key("number"), column("frame", sa.LargeBinary))
+# The last action of each id that is not in the latest round.
+departures = sa.Table(
+    "departures",
+    TABLES,
+    key("handle"),
+    key("id", sa.Text),
+    column("number"),
+    column("action", sa.Text),
+    column("received_at", sa.Double),
 )
 # A round has a row here once it is fetched or rewarded. `notice_at` is when to report the fetch.
 outcomes = sa.Table(
@@ -51,4 +71,15 @@ outcomes = sa.Table(
     column("complete", sa.Integer),
     column("rewards", sa.LargeBinary, nullable=True),
 )
-OUTBOX = Outbox(TABLES)
+OUTBOX, ROSTERS, STATE_LOG = Outbox(TABLES), RosterStore(TABLES), StateLog(TABLES)
+PARTS = PartStore(TABLES)
+BANDIT_TABLES = (
+    setups,
+    states,
+    rounds,
+    outcomes,
+    members,
+    departures,
+    ROSTERS.table,
+    STATE_LOG.table,
+)

@@ -15,7 +15,7 @@ from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.names import ESCAPED_IN_SPREADSHEETS
 from bitbandit_protocol.payloads.uniform_play import held_out, uniform_parts
 
-CSV_HEADER = b"round,agent,context,action,reward,propensity,reward_status,holdout\r\n"
+CSV_HEADER = b"round,agent,context,action,reward,propensity,reward_status,holdout,id\r\n"
 
 
 def played_policies(record: Round, scheme: Scheme) -> tuple[Floats, Integers] | None:
@@ -73,6 +73,7 @@ class RoundRows:
             ),
             self._statuses[part].tolist(),
             held_out(record.setup, record.number, record.agents)[part].astype(int).tolist(),
+            _escaped(record.ids.names[part]) if record.ids else [""] * len(actions),
         ]
         text = io.StringIO()
         csv.writer(text).writerows(zip(*columns, strict=True))
@@ -99,6 +100,7 @@ class RoundRows:
                     }
             line |= {
                 "EventId": f"{record.number}-{agent}",
+                **({"AgentId": record.ids.names[agent]} if record.ids else {}),
                 "a": [place + 1 for place in order],
                 # Vowpal Wabbit gives keys that start with "_" meanings of its own.
                 "c": {
@@ -110,6 +112,9 @@ class RoundRows:
         return b"\n".join(lines) + b"\n"
 
 
+def _escaped(names: list[str]) -> list[str]:
+    return [f"'{name}" if ESCAPED_IN_SPREADSHEETS.search(name) else name for name in names]
+
+
 def _as_text(names: list[str], places: Integers) -> list[str]:
-    escaped = [f"'{name}" if ESCAPED_IN_SPREADSHEETS.search(name) else name for name in names]
-    return [escaped[place] for place in places.tolist()]
+    return list(map(_escaped(names).__getitem__, places.tolist()))

@@ -52,6 +52,7 @@ class _Settled(ThompsonLearner):
         round_number: int,
         key: int,
         in_flight: object = None,
+        steadiness: object = None,
     ) -> Scores:
         means = self._means[[self._places[name] for name in contexts.names]]
         belief = Belief(means, np.full_like(means, _TIE_BREAKING), means)

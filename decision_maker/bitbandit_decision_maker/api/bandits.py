@@ -13,7 +13,6 @@ from fastapi import Header, Query, Request, Response
 from pydantic import RootModel
 
 from bitbandit_decision_maker.api import views
-from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_decision_maker.store.announcing import Queued
@@ -78,11 +77,11 @@ def add_round_routes(server: Server, end: DecisionMaker) -> None:
 
         def decide(replacing: int) -> Played:
             if body.media_type == media.ARRAY_TYPE:
-                contexts, target = body.array("iu", "integers"), controller
+                contexts, ids, target = body.array("iu", "integers"), None, controller
             else:
                 parsed = body.parsed(messages.NewRound)
-                contexts, target = parsed.contexts, parsed.controller or controller
-            asked = RoundRequest(Contexts.checked(contexts), end.controller_named(target))
+                contexts, ids, target = parsed.contexts, parsed.ids, parsed.controller or controller
+            asked = RoundRequest.checked(contexts, ids, end.controller_named(target))
             return end.decide(name, asked, key, time.time(), replacing)
 
         async def play(replacing: int = 0, replays_left: int = _REPLAYS) -> tuple[Round, bool]:
@@ -118,7 +117,7 @@ def add_round_routes(server: Server, end: DecisionMaker) -> None:
         """Rewards that do not come by way of the controller."""
         body = await Body.of(request)
         await run(
-            lambda: end.reward(name, number, *body.rewards(), time.time()),
+            lambda: end.reward(name, number, body.rewards(), time.time()),
             name,
             len(body.data),
         )

@@ -1,6 +1,7 @@
 """What the API shows of a bandit, a round, a policy and the wire."""
 
 from base64 import b64encode
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ from bitbandit_decision_maker.analysis.frame_fields import cluster_shares, frame
 from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER
 from bitbandit_decision_maker.round.meter import Meter
+from bitbandit_decision_maker.round.prelude import on_the_link
 from bitbandit_decision_maker.round.record import Round
-from bitbandit_decision_maker.store import round_store
-from bitbandit_decision_maker.store.announcing import setup_frame
+from bitbandit_decision_maker.store import repairs, round_store
 from bitbandit_decision_maker.store.session import Session
 from bitbandit_decision_maker.store.tables import OUTBOX
 from bitbandit_protocol.codes.budget import budget_bytes
+from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_serving.storage.outbox import Lane
 
@@ -25,7 +27,7 @@ def bandit_view(session: Session, key: LinkKey) -> View:
     bandit, frames = session.bandit, None
     if bandit.settings.delivery == "external":
         frames = {
-            name: b64encode(key.seal(setup_frame(bandit, name), SELF_CONTAINED)).decode()
+            name: b64encode(key.seal(repairs.basis_of_next(session, name), SELF_CONTAINED)).decode()
             for name in bandit.channels
         }
     only = frames and (next(iter(frames.values())) if len(frames) == 1 else None)
@@ -42,15 +44,23 @@ def bandit_view(session: Session, key: LinkKey) -> View:
     }
 
 
+def _base64(data: bytes) -> str:
+    return b64encode(data).decode()
+
+
+def messages_of(setup: Setup, frames: Iterable[bytes], key: LinkKey) -> list[str]:
+    """Control frames as a user carries them."""
+    parts = (part for frame in frames for part in on_the_link(setup, frame))
+    return [_base64(key.seal(part, SELF_CONTAINED)) for part in parts]
+
+
 def sealed_frame(record: Round, key: LinkKey) -> bytes:
     return key.seal(record.frame, binding(record.setup, record.number))
 
 
 def round_view(record: Round, delivered: bool, key: LinkKey, with_frame: bool = False) -> View:
     setup = record.setup
-    carried = None
-    if setup.external or with_frame:
-        carried = sealed_frame(record, key)
+    frame = _base64(sealed_frame(record, key)) if setup.external or with_frame else None
     return {
         "round": record.number,
         "agents": record.agents,
@@ -59,7 +69,8 @@ def round_view(record: Round, delivered: bool, key: LinkKey, with_frame: bool = 
         "payload_bytes": record.payload_bytes,
         "frame_bytes": len(record.frame) + key.tag_bytes,
         "delivered": None if setup.external else delivered,
-        "frame": carried and b64encode(carried).decode(),
+        "frame": frame,
+        "messages": [*messages_of(setup, record.prelude, key), frame] if setup.external else None,
     }
 
 
@@ -71,6 +82,7 @@ def round_detail(session: Session, number: int, key: LinkKey) -> View:
     delivered = queued is None and not record.withdrawn
     return round_view(record, delivered, key) | {
         "actions": np.array(session.bandit.action_names, object).take(record.actions).tolist(),
+        "ids": record.ids and record.ids.names,
         "frame_hex": sealed_frame(record, key).hex(),
         "fields": frame_fields(record, key.tag_bytes),
         "codebook_frame_hex": record.codebook_frame and record.codebook_frame.hex(),

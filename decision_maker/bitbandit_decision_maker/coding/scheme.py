@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from bitbandit_decision_maker.learning.steadiness import Steadiness
 from bitbandit_decision_maker.scores import Policy, Scores
+from bitbandit_decision_maker.steadiness import Steadiness
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.link.frames import Kind
 from bitbandit_protocol.link.setup import Setup, StateKind
@@ -51,8 +51,6 @@ class Scheme(ABC):
     uses_clusters: ClassVar[bool] = False
     # Whether it avoids barred actions. It does if it goes by the scores, in which they are lowest.
     honours_barred: ClassVar[bool] = True
-    # Whether it codes against each agent's last action, and so can honour `switch_cost`.
-    codes_fleets: ClassVar[bool] = False
     # The learner that `bitbandit compare` pairs it with.
     usual_learner: ClassVar[str] = "pooled"
 
@@ -67,8 +65,12 @@ class Scheme(ABC):
         """Refuse settings that this scheme cannot serve."""
         if any(settings.barred.values()) and not self.honours_barred:
             raise Invalid(f"{self.name} cannot honour barred; use cluster or trellis")
-        if settings.switch_cost and not self.codes_fleets:
+        if settings.switch_cost and not self.codes_fleets(settings):
             raise Invalid(f"{self.name} cannot honour switch_cost; use cluster or trellis")
+
+    def codes_fleets(self, settings: Settings) -> bool:
+        """Whether it codes against each agent's last action, and so can honour `switch_cost`."""
+        return False
 
     def compared_at(self, bits_per_agent: float, action_count: int) -> float:
         """The budget at which `bitbandit compare` runs it when asked for this one."""

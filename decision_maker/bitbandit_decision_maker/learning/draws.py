@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bitbandit_decision_maker.kernels import kernel
-from bitbandit_decision_maker.learning.steadiness import Steadiness
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.scores import Scores, draw_groups
+from bitbandit_decision_maker.steadiness import Steadiness
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes.randomness import SCALE, draws, scattered_order
 from bitbandit_protocol.limits import MAX_ACTIONS

@@ -9,9 +9,9 @@ import numpy as np
 from bitbandit_decision_maker.learning.draws import Belief, drawn_scores
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.fading import Fading
-from bitbandit_decision_maker.learning.steadiness import Steadiness
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.scores import Scores
+from bitbandit_decision_maker.steadiness import Steadiness
 from bitbandit_protocol.arrays import Flags, Floats, Integers
 from bitbandit_protocol.errors import Invalid
 

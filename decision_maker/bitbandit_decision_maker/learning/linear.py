@@ -13,10 +13,10 @@ from bitbandit_decision_maker.learning.regression import (
     Regression,
     most_columns,
 )
-from bitbandit_decision_maker.learning.steadiness import Steadiness
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.request.features import Features
 from bitbandit_decision_maker.scores import Scores
+from bitbandit_decision_maker.steadiness import Steadiness
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_CELLS

@@ -3,7 +3,6 @@
 import numpy as np
 
 from bitbandit_decision_maker.learning.exact_policy import thompson_policy
-from bitbandit_decision_maker.learning.steadiness import Steadiness
 from bitbandit_decision_maker.learning.tabular import (
     PULLS,
     SQUARES,
@@ -13,6 +12,7 @@ from bitbandit_decision_maker.learning.tabular import (
 )
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.scores import Scores, draw_groups
+from bitbandit_decision_maker.steadiness import Steadiness
 from bitbandit_protocol.arrays import Flags, Floats, Integers
 
 

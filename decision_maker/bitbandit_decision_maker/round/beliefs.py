@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from bitbandit_decision_maker.learning.learner import Learner
-from bitbandit_decision_maker.learning.steadiness import Steadiness
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.round.barring import Barring
 from bitbandit_decision_maker.scores import Policy, Scores
+from bitbandit_decision_maker.steadiness import Steadiness
 from bitbandit_protocol.arrays import Floats, Integers
 
 _PROBING_SHARE = 1 / 16

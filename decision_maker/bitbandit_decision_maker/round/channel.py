@@ -2,14 +2,30 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain
+from typing import NamedTuple
 
+import numpy as np
+
+from bitbandit_decision_maker.round.enrolment import Enrolment
 from bitbandit_decision_maker.round.meter import Meter
 from bitbandit_decision_maker.round.persistence import Persistence
+from bitbandit_decision_maker.round.reminders import Reminders
 from bitbandit_protocol.link.frames import FROM_SETUP, OLDEST_CITABLE_ROUNDS, AgentsAre, Citation
+from bitbandit_protocol.link.rosters import Members
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.decoding import first_state
+from bitbandit_protocol.payloads.membership import write_members
 from bitbandit_protocol.payloads.shared_round import SharedRound, State
+from bitbandit_protocol.roster import Roster
+
+
+class Basis(NamedTuple):
+    """What a round's frame builds on, and how its header says so."""
+
+    cited: State
+    citation: Citation
+    members: Members | None
+    shared: SharedRound
 
 
 @dataclass
@@ -26,35 +42,55 @@ class Channel:
     # Frames carry this until they cite a state that has it.
     salt: int = 0
     persistence: Persistence = field(default_factory=Persistence)
+    reminders: Reminders = field(default_factory=Reminders)
+    roster: Roster | None = None
 
     def restart(self, setup: Setup) -> None:
         self.setup, self.encoder_memory = setup, b""
         self.state, self.state_number = first_state(setup), FROM_SETUP
+        self.reminders.silence = 0
 
-    def next_round(self, number: int, agents: int, is_fleet: bool) -> tuple[SharedRound, Citation]:
-        """What a round's frame builds on: the newest state that it can cite, or the set-up."""
-        setup, bases = self.setup, [(self.state, self.state_number)]
-        if number - self.state_number > OLDEST_CITABLE_ROUNDS:
-            bases = []
-        for has_room in (True, False):
-            for state, cited in chain(bases, _from_setup(setup)):
-                extras = self._extras(state, is_fleet) if has_room else ()
-                citation = Citation.of(
-                    setup.handle, agents, number, cited, state.agents or 0, *extras
-                )
-                shared = SharedRound.of(setup, number, state, citation, citation.size_bytes)
-                if shared.allowance_bytes >= 0:
-                    return shared, citation
+    def next_round(
+        self, number: int, agents: int, named: Enrolment | None, is_fleet: bool
+    ) -> Basis:
+        """The newest state that can be cited. A tight cap may leave room for less in the header."""
+        for salt, remembers in ((self.salt, is_fleet), (0, is_fleet), (0, False)):
+            for state, cited in self._citable(number):
+                basis = self.basis(number, agents, state, cited, named, remembers, salt)
+                if basis.shared.allowance_bytes >= 0:
+                    return basis
         raise AssertionError("the frame cap was checked against the header that cites the set-up")
 
-    def _extras(self, state: State, is_fleet: bool) -> tuple[int, AgentsAre]:
-        """What a header must add, if the state lacks our salt or matches agents in another way."""
-        agents_are = AgentsAre.AS_CITED
-        if is_fleet != bool(state.fleet):
+    def _citable(self, number: int) -> Iterator[tuple[State, int]]:
+        if number - self.state_number <= OLDEST_CITABLE_ROUNDS:
+            yield self.state, self.state_number
+        yield first_state(self.setup), FROM_SETUP
+
+    def basis(
+        self,
+        number: int,
+        agents: int,
+        state: State,
+        cited: int,
+        named: Enrolment | None,
+        is_fleet: bool = False,
+        salt: int = 0,
+    ) -> Basis:
+        setup, fleet, members, agents_are = self.setup, state.fleet, None, AgentsAre.AS_CITED
+        if named and not _has_members(state, named):
+            members = write_members(setup, number, fleet, named.mark, named.slots)
+            agents_are = AgentsAre.MEMBERS
+        elif not named and (is_fleet != bool(fleet) or (fleet and fleet.roster)):
             agents_are = AgentsAre.POSITIONS if is_fleet else AgentsAre.STRANGERS
-        return self.salt if self.salt != state.salt else 0, agents_are
+        extras = salt if salt != state.salt else 0, agents_are
+        citation = Citation.of(setup.handle, agents, number, cited, state.agents or 0, *extras)
+        shared = SharedRound.of(setup, number, state, citation, citation.size_bytes, members)
+        return Basis(state, citation, members, shared)
 
 
-def _from_setup(setup: Setup) -> Iterator[tuple[State, int]]:
-    """A generator, since the first state is seldom needed and takes time to make."""
-    yield first_state(setup), FROM_SETUP
+def _has_members(state: State, named: Enrolment) -> bool:
+    if not (
+        (fleet := state.fleet) and fleet.roster == named.mark and state.agents == len(named.slots)
+    ):
+        return False
+    return fleet.slots is None or np.array_equal(fleet.slots, named.slots)

@@ -31,8 +31,8 @@ class Ledger:
         self, record: Round, offered: Floats, settings: Settings, now: float
     ) -> Evidence | None:
         """Take rewards, or with none just the news that the round's actions were fetched."""
-        check_range(offered, record.setup.unbounded_rewards)
-        new = new_rewards(record.rewards, offered)
+        check_range(offered, record.setup.unbounded_rewards, record.ids)
+        new = new_rewards(record.rewards, offered, record.ids)
         given = new[~np.isnan(new)] if missing_count(new) else new
         if len(given) and record.was_left_out:
             # Nothing was learned from the round, so its wait can start again.

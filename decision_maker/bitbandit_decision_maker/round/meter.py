@@ -18,6 +18,8 @@ class Meter:
     codebooks: int = 0
     header_bytes: int = 0
     setup_bytes: int = 0
+    # Ids, and changes of membership.
+    roster_bytes: int = 0
     resent_bytes: int = 0
     tag_bytes: int = 0
     reports: int = 0
@@ -43,7 +45,8 @@ class Meter:
     @property
     def overhead_bytes(self) -> int:
         """What any scheme would have paid on the way to the controller."""
-        return self.header_bytes + self.setup_bytes + self.resent_bytes + self.tag_bytes
+        control_bytes = self.setup_bytes + self.roster_bytes
+        return self.header_bytes + control_bytes + self.resent_bytes + self.tag_bytes
 
     def bits_per_agent(self, size_bytes: int) -> float:
         return 8 * size_bytes / self.agents if self.agents else 0.0
@@ -59,6 +62,7 @@ class Meter:
             "codebook": self.codebook_bytes,
             "header": self.header_bytes,
             "setup": self.setup_bytes,
+            "roster": self.roster_bytes,
             "resent": self.resent_bytes,
             "tags": self.tag_bytes,
         }

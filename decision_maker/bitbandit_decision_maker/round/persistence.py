@@ -21,7 +21,7 @@ _LEAST_STAY = 0.1
 
 
 @dataclass
-class _Agreement:
+class Agreement:
     """How often a label is the same as in an agent's last round: Cohen's kappa."""
 
     last: dict[int, int] = field(default_factory=dict)
@@ -67,8 +67,8 @@ class Persistence:
     The second sees features that drift, and contexts that change to one like them.
     """
 
-    contexts: _Agreement = field(default_factory=_Agreement)
-    best_actions: _Agreement = field(default_factory=_Agreement)
+    contexts: Agreement = field(default_factory=Agreement)
+    best_actions: Agreement = field(default_factory=Agreement)
     is_fleet: bool = False
 
     @property

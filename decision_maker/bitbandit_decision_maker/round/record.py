@@ -1,5 +1,6 @@
 """The record of one round."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +9,15 @@ from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.errors import Conflict, Pruned, Refusal, Unknown
-from bitbandit_protocol.link.frames import Header
+from bitbandit_protocol.link.control import read_control
+from bitbandit_protocol.link.frames import AgentsAre, Header
 from bitbandit_protocol.link.reading import read_header
+from bitbandit_protocol.link.rosters import Members
 from bitbandit_protocol.link.setup import Setup
-from bitbandit_protocol.payloads.decoding import decode, unpack_state
-from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound
+from bitbandit_protocol.payloads.decoding import decode
+from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound, State
 from bitbandit_protocol.rewards import missing_count
+from bitbandit_protocol.roster import RoundIds
 
 
 @dataclass
@@ -26,13 +30,17 @@ class Round:
 
     number: int
     setup: Setup
-    cited_state: bytes
+    # A fleet's state is read from disk only if it is asked for.
+    cited_state: Callable[[], State]
     contexts: Contexts
     actions: Integers
     frame: bytes
     decided_at: float
     # The frame of the paper's codebook, if this round sent one.
     codebook_frame: bytes | None = None
+    # The other control frames that went before its frame: a set-up, ids and members.
+    prelude: Sequence[bytes] = ()
+    ids: RoundIds | None = None
     rewards: Floats | None = None
     due_at: float | None = None
     settled: bool = False
@@ -51,7 +59,8 @@ class Round:
 
     @property
     def request(self) -> RoundRequest:
-        return RoundRequest(self.contexts, self.setup.controller)
+        ids = self.ids.names if self.ids else None
+        return RoundRequest(self.contexts, self.setup.controller, ids)
 
     def counted_rewards(self) -> Floats:
         """Those given, and the defaults applied."""
@@ -71,9 +80,13 @@ class Round:
         return len(self.frame) - self.header.size_bytes
 
     def shared(self) -> SharedRound:
-        state = unpack_state(self.setup, self.cited_state)
-        header = self.header
-        return SharedRound.of(self.setup, self.number, state, header.citation, header.size_bytes)
+        header, members = self.header, None
+        if header.citation.agents_are == AgentsAre.MEMBERS:
+            message = read_control(self.prelude[-1])
+            assert isinstance(message, Members)
+            members = message
+        place = header.citation, header.size_bytes, members
+        return SharedRound.of(self.setup, self.number, self.cited_state(), *place)
 
     def decoded(self) -> Decoded:
         return decode(self.shared(), self.header.kind, self.frame[self.header.size_bytes :])

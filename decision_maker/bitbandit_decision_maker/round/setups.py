@@ -7,7 +7,7 @@ from typing import NamedTuple
 from bitbandit_decision_maker.coding.scheme import Scheme
 from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.errors import Invalid
-from bitbandit_protocol.link.frames import FROM_SETUP, Citation
+from bitbandit_protocol.link.frames import FROM_SETUP, AgentsAre, Citation
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.rest.settings import Settings
 
@@ -36,9 +36,10 @@ def safe_actions(settings: Settings) -> list[int]:
     return [place for place, name in enumerate(settings.actions) if name not in barred]
 
 
-def check_cap(setup: Setup, agents: int, tag_bytes: int) -> None:
+def check_cap(setup: Setup, agents: int, tag_bytes: int, has_ids: bool = False) -> None:
     """The header that cites the set-up must fit. Steady ones are shorter, and leave a payload."""
-    header_bytes = Citation.of(setup.handle, agents, 1, FROM_SETUP, 0).size_bytes
+    agents_are = AgentsAre.MEMBERS if has_ids else AgentsAre.AS_CITED
+    header_bytes = Citation.of(setup.handle, agents, 1, FROM_SETUP, 0, 0, agents_are).size_bytes
     if setup.allowance_bytes(agents, header_bytes) < 0:
         least = header_bytes + tag_bytes
         raise Invalid(

@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import sqlalchemy as sa
 from pydantic_core import from_json
@@ -209,7 +210,7 @@ class BanditStore:
         journal = Journal.restored(handle, progress["journal"])
         transaction.allow_for(journal.snapshot_bytes)
         journal.replay(transaction, bandit.learner, stored.journal.position)
-        stored.journal = journal
+        stored.journal, stored.logged = journal, {}
         stored.version, stored.settings_version = version, settings_version
         snapshot.restore_progress(bandit, progress)
         for row in transaction.rows(_CHANNELS, handle=handle):
@@ -217,7 +218,8 @@ class BanditStore:
             saved = snapshot.ChannelSnapshot(
                 setup_version, number, state, memory, from_json(document)
             )
-            bandit.channels[controller] = saved.restored(session.setup(controller, setup_version))
+            setup = session.setup(controller, setup_version)
+            bandit.channels[controller] = saved.restored(setup, partial(session.roster, controller))
         self._cache[handle] = stored
         return session
 

@@ -10,24 +10,23 @@ from typing import Any, NamedTuple
 from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER, RoundRequest
 from bitbandit_decision_maker.round.record import Round, withdrawn_round
 from bitbandit_decision_maker.round.setups import with_seed
-from bitbandit_decision_maker.store import announcing, histories, intake, round_store
+from bitbandit_decision_maker.store import announcing, histories, intake, repairs, round_store
 from bitbandit_decision_maker.store.announcing import Queued, announce
 from bitbandit_decision_maker.store.bandit_store import BanditStore, Broken
 from bitbandit_decision_maker.store.migrations import SCHEMA
 from bitbandit_decision_maker.store.session import Session
-from bitbandit_decision_maker.store.tables import OUTBOX
+from bitbandit_decision_maker.store.tables import OUTBOX, PARTS
 from bitbandit_protocol.errors import Conflict, Invalid, MissingState, Pruned, Refusal, Unknown
 from bitbandit_protocol.link.control import (
-    POSITION_PREFIX,
+    Lack,
     PositionReport,
-    SetupFrame,
-    StateFrame,
+    read_answer,
 )
-from bitbandit_protocol.link.frames import FROM_SETUP
+from bitbandit_protocol.link.parts import PART_PREFIX
 from bitbandit_protocol.link.reports import Report
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.rest.settings import Settings
-from bitbandit_protocol.rewards import RewardList, reward_array
+from bitbandit_protocol.rewards import GivenRewards
 from bitbandit_serving.clock import ClockWatch
 from bitbandit_serving.link.delivery import DurableEndpoint
 from bitbandit_serving.storage.database import Database
@@ -156,28 +155,29 @@ class DecisionMaker(DurableEndpoint):
             if record.codebook_frame:
                 self.outbox.put(transaction, lane, number, record.codebook_frame, binding(setup, 0))
             if not setup.external:
+                for frame in record.prelude:
+                    self.outbox.put(transaction, lane, number, frame, SELF_CONTAINED)
                 bound_to = binding(setup, number)
                 entry_id = self.outbox.put(transaction, lane, number, record.frame, bound_to)
             round_store.prune(session, lane, now)
             return Played(record, entry_id, is_retry=False)
 
-    def reward(
-        self, name: str, number: int, rewards: RewardList, agents: Sequence[int] | None, now: float
-    ) -> None:
+    def reward(self, name: str, number: int, given: GivenRewards, now: float) -> None:
         self.clock.note(now)
         with self.store.open(name) as session:
             record = round_store.load(session, number)
-            intake.take_rewards(session, record, reward_array(rewards, agents, record.agents), now)
+            intake.take_rewards(session, record, given.spread(record.agents, record.ids), now)
 
     def receive(self, sealed: bytes, now: float, carried: bool = False) -> None:
         """Take a report. One that was `carried` by hand, or asks to merge, is never all lost."""
         self.clock.note(now)
         data = self.link_key.strip(sealed)
-        if data.startswith(POSITION_PREFIX):
+        if data.startswith(PART_PREFIX) or read_answer(data):
             self.link_key.verify(sealed, SELF_CONTAINED)
-            theirs = PositionReport.unpack(data)
-            with suppress(Unknown), self.store.open(theirs.position.handle) as session:
-                histories.take_position(session, theirs)
+            if data.startswith(PART_PREFIX):
+                PARTS.take(self.database, data, self._take_answer)
+            else:
+                self._take_answer(data)
             return
         report, refusal = Report.read(data), None
         # Word that a round is closed needs no round to land on.
@@ -191,6 +191,18 @@ class DecisionMaker(DurableEndpoint):
             refusal = intake.take_report(session, record, report, carried or report.merges, now)
         if refusal:
             raise refusal
+
+    def _take_answer(self, data: bytes) -> None:
+        with suppress(Unknown):
+            match answer := read_answer(data):
+                case PositionReport():
+                    with self.store.open(answer.position.handle) as session:
+                        histories.take_position(session, answer)
+                case Lack():
+                    with self.store.open(answer.handle) as session:
+                        repairs.take_lack(session, answer)
+                case None:
+                    raise Invalid("these parts make a frame for a controller")
 
     def due_bandits(self, now: float) -> list[int]:
         with self.database.transaction() as transaction:
@@ -209,22 +221,17 @@ class DecisionMaker(DurableEndpoint):
                     round_store.save_outcome(session, record)
 
     def repairs(self, entry: Entry, lack: MissingState) -> list[bytes] | Refusal:
-        """The round's set-up and the state that it cites: all that an empty controller needs."""
         with suppress(Unknown, Pruned), self.store.open(entry.lane.handle) as session:
             record = round_store.load(session, entry.round)
-            setup, seal = record.setup, self.link_key.seal
+            setup = record.setup
             if lack.position:
                 theirs = PositionReport.unpack(lack.position).position
                 if histories.holds_other_rounds(session, setup.controller, theirs, record.number):
                     return Conflict(histories.DIFFERENT_HISTORIES, lack.position)
-            messages = [seal(SetupFrame(setup, record.number).pack(), SELF_CONTAINED)]
-            cited = record.header.state_number(record.number)
-            if cited != FROM_SETUP and entry.body == record.frame:
-                state = StateFrame(setup.handle, setup.version, cited, record.cited_state)
-                messages.append(seal(state.pack(), binding(setup, 0)))
-            session.bandit.channels[setup.controller].meter.setup_bytes += sum(map(len, messages))
+            message = self.link_key.seal(repairs.basis_of(record), SELF_CONTAINED)
+            session.bandit.channels[setup.controller].meter.setup_bytes += len(message)
             session.save_channel(setup.controller)
-            return messages
+            return [message]
         return []
 
     def count_resent(self, lane: Lane, size_bytes: int) -> None:

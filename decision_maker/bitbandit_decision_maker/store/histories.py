@@ -28,10 +28,7 @@ def take_position(session: Session, report: PositionReport) -> None:
     channel = session.bandit.channels.get(report.controller)
     if not (channel and channel.setup.external):
         return
-    if _lacks_only_a_state(session, report):
-        channel.restart(channel.setup)
-        session.save_channel(report.controller)
-    elif not _is_settled(channel.setup, report.position):
+    if not (_agrees(session, report) or _is_settled(channel.setup, report.position)):
         settle(session, report.controller, report.position)
 
 
@@ -70,8 +67,8 @@ def _is_settled(setup: Setup, theirs: Position) -> bool:
     return setup.version > theirs.setup_version and setup.first_round > theirs.last_round
 
 
-def _lacks_only_a_state(session: Session, report: PositionReport) -> bool:
-    """Whether the controller agrees with us, and could read a frame that cites the set-up."""
+def _agrees(session: Session, report: PositionReport) -> bool:
+    """Whether the controller's history is ours, so that it only lacked something."""
     bandit, theirs = session.bandit, report.position
     setup = bandit.channels[report.controller].setup
     if report.disputed_round or (theirs.token, theirs.setup_digest) != (setup.token, setup.digest):

@@ -1,6 +1,7 @@
 """Rounds and their rewards on the decision maker's disk."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 import sqlalchemy as sa
@@ -9,15 +10,27 @@ from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.round.record import Round, missing_round
 from bitbandit_decision_maker.snapshot import table_document, table_from
+from bitbandit_decision_maker.store import fleet_store
 from bitbandit_decision_maker.store.session import Session
-from bitbandit_decision_maker.store.tables import OUTBOX, outcomes, rounds, staged, withdrawn
+from bitbandit_decision_maker.store.tables import (
+    OUTBOX,
+    STATE_LOG,
+    outcomes,
+    rounds,
+    staged,
+    withdrawn,
+)
 from bitbandit_protocol.arrays import Floats
+from bitbandit_protocol.codes.bits import joined, split
 from bitbandit_protocol.codes.reward_values import pack_rewards, unpack_rewards
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_AGENTS, MAX_QUEUED
 from bitbandit_protocol.link.reports import Report, rewards_in
+from bitbandit_protocol.payloads.decoding import unpack_state
+from bitbandit_protocol.payloads.shared_round import State
 from bitbandit_protocol.retention import FINISHED, PRUNED_AT_ONCE, UNFINISHED, KeptRound, prunable
 from bitbandit_protocol.rewards import missing_count
+from bitbandit_protocol.roster import RoundIds, unpack_slots
 from bitbandit_serving.storage import blobs
 from bitbandit_serving.storage.database import Transaction, left_joined, matching, updating
 from bitbandit_serving.storage.outbox import Lane
@@ -32,7 +45,7 @@ _OF_CHANNEL = matching(rounds, "handle", "controller") & (
 _ROUND = (
     sa.select(
         *rounds.c["controller", "setup_version", "cited_state", "agents", "frame", "decided_at"],
-        rounds.c.codebook_frame,
+        *rounds.c["codebook_frame", "prelude", "ids", "logged_at"],
         *outcomes.c["rewards", "due_at", "applied_default"],
         _IS_WITHDRAWN,
     )
@@ -45,6 +58,12 @@ _FIRST_AFTER = (
     .where(matching(rounds, "handle"), rounds.c.number > sa.bindparam("number"))
     .order_by(rounds.c.number)
     .limit(1)
+)
+_RECENT_FRAMES = (
+    sa.select(*rounds.c["number", "controller", "frame"])
+    .where(matching(rounds, "handle"))
+    .order_by(rounds.c.number.desc())
+    .limit(sa.bindparam("most"))
 )
 _INSERT = rounds.insert()
 _UPDATE_OUTCOME, _INSERT_OUTCOME = updating(outcomes, _KEYS), outcomes.insert()
@@ -116,6 +135,11 @@ def add(session: Session, record: Round, idempotency_key: str | None) -> None:
         "contexts": blobs.narrowed(contexts.of_agent, len(contexts.table)),
         "actions": blobs.narrowed(record.actions, len(session.bandit.action_names)),
     }
+    state, logged_at = (cited := record.cited_state()).packed, None
+    if cited.fleet:
+        state, logged_at = b"", fleet_store.log_state(session, record.setup.controller, state)
+    if record.ids:
+        fleet_store.save_joiners(session, record)
     session.transaction.write(
         _INSERT,
         handle=session.handle,
@@ -125,7 +149,11 @@ def add(session: Session, record: Round, idempotency_key: str | None) -> None:
         settings_version=session.stored.settings_version,
         decided_at=record.decided_at,
         idempotency_key=idempotency_key,
-        cited_state=record.cited_state,
+        cited_state=state,
+        logged_at=logged_at,
+        prelude=joined(record.prelude) or None,
+        ids=record.ids and record.ids.packed,
+        generation=record.ids and record.ids.mark.generation,
         codebook_frame=record.codebook_frame,
         frame=record.frame,
         agents=blobs.pack(agents),
@@ -135,24 +163,23 @@ def add(session: Session, record: Round, idempotency_key: str | None) -> None:
 def load(session: Session, number: int) -> Round:
     if (row := session.transaction.row(_ROUND, handle=session.handle, number=number)) is None:
         raise missing_round(number, session.bandit.rounds)
-    (
-        controller,
-        version,
-        state,
-        blob,
-        frame,
-        decided_at,
-        codebook,
-        rewards,
-        due_at,
-        default,
-        gone,
-    ) = row
+    controller, version, state, blob, frame, decided_at, codebook, prelude, ids, *rest = row
+    logged_at, rewards, due_at, default, gone = rest
     agents = blobs.unpack(blob)
     contexts = Contexts(table_from(agents), agents["contexts"].astype(np.int32))
     setup, actions = session.setup(controller, version), agents["actions"].astype(np.int32)
-    record = Round(number, setup, state, contexts, actions, frame, decided_at, codebook)
-    record.withdrawn = bool(gone)
+
+    def cited_state() -> State:
+        lane = Lane(controller, session.handle)
+        return unpack_state(setup, state or STATE_LOG.read(session.transaction, lane, logged_at))
+
+    record = Round(
+        number, setup, cache(cited_state), contexts, actions, frame, decided_at, codebook
+    )
+    record.withdrawn, record.prelude = bool(gone), split(prelude) if prelude else ()
+    if ids:
+        mark, slots = unpack_slots(ids)
+        record.ids = RoundIds(session.roster(controller, mark), mark, slots)
     if rewards is not None:
         record.rewards = unpack_rewards(rewards, record.agents)
         record.due_at, record.settled, record.applied_default = due_at, due_at is None, default
@@ -208,6 +235,11 @@ def last_standing(
     place = {"handle": session.handle, "controller": controller, "through": through}
     number, frame = session.transaction.row(statement, **place) or (0, None)
     return number, frame
+
+
+def recent_frames(session: Session, most: int) -> list[tuple[int, str, bytes]]:
+    """The latest rounds' numbers, controllers and frames."""
+    return session.transaction.rows(_RECENT_FRAMES, handle=session.handle, most=most)
 
 
 def withdraw(session: Session, controller: str, first: int, last: int) -> None:

@@ -11,12 +11,15 @@ from bitbandit_decision_maker.coding.scheme import Scheme
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.store import tables
 from bitbandit_decision_maker.store.journal import Journal
-from bitbandit_decision_maker.store.tables import bandits, channels, rounds, setups
+from bitbandit_decision_maker.store.tables import ROSTERS, bandits, channels, rounds, setups
 from bitbandit_protocol.errors import Unavailable
 from bitbandit_protocol.link.control import SetupFrame
 from bitbandit_protocol.link.reading import stored_setup
+from bitbandit_protocol.link.rosters import RosterMark
 from bitbandit_protocol.link.setup import Setup
+from bitbandit_protocol.roster import Roster
 from bitbandit_serving.storage.database import Transaction, matching, updating
+from bitbandit_serving.storage.state_log import Newest
 
 _ADVANCE = updating(bandits, ("handle",), "version", "settings_version", "progress").where(
     bandits.c.version == sa.bindparam("version") - 1
@@ -58,6 +61,8 @@ class Stored:
     version: int = 0
     settings_version: int = 0
     setups: dict[tuple[str, int], Setup] = field(default_factory=dict)
+    # By controller: its last entry in the state log.
+    logged: dict[str, Newest] = field(default_factory=dict)
 
 
 @dataclass
@@ -81,6 +86,13 @@ class Session:
             place = {"handle": self.handle, "controller": controller, "version": version}
             cache[controller, version] = stored_setup(self.transaction.value(_SETUP, **place)).setup
         return cache[controller, version]
+
+    def roster(self, controller: str, mark: RosterMark) -> Roster:
+        channel = self.bandit.channels.get(controller)
+        known = channel.roster if channel else None
+        roster = ROSTERS.reaching(self.transaction, self.handle, mark, known)
+        assert roster, "a roster is kept as long as its rounds"
+        return roster
 
     def scheme(self, settings_version: int) -> Scheme:
         if settings_version == self.stored.settings_version:

@@ -4,6 +4,9 @@ import sqlalchemy as sa
 
 from bitbandit_serving.storage.database import column, key
 from bitbandit_serving.storage.outbox import Outbox
+from bitbandit_serving.storage.part_store import PartStore
+from bitbandit_serving.storage.roster_store import RosterStore
+from bitbandit_serving.storage.state_log import StateLog
 
 TABLES = sa.MetaData()
 
@@ -66,6 +69,12 @@ rounds = sa.Table(
     column("codebook_frame", sa.LargeBinary, nullable=True),
     column("frame", sa.LargeBinary),
     column("agents", sa.LargeBinary),
+    # With ids: which slots of which roster its agents have, and that roster's generation.
+    column("ids", sa.LargeBinary, nullable=True),
+    column("generation", nullable=True),
+    # A fleet's cited state is at this position in the state log, and `cited_state` is empty.
+    column("logged_at", nullable=True),
+    column("prelude", sa.LargeBinary, nullable=True),
     sa.Index("rounds_by_controller", "handle", "controller", "number"),
 )
 _HAS_KEY = rounds.c.idempotency_key.is_not(None)
@@ -114,7 +123,8 @@ staged = sa.Table(
 imports = sa.Table("imports", TABLES, key("handle"), key("digest", sa.Text), column("row_count"))
 # Each replica's socket counts, so that any of them can give the sum.
 replicas = sa.Table("replicas", TABLES, key("replica", sa.Text), column("traffic", sa.LargeBinary))
-OUTBOX = Outbox(TABLES)
+OUTBOX, ROSTERS, STATE_LOG = Outbox(TABLES), RosterStore(TABLES), StateLog(TABLES)
+PARTS = PartStore(TABLES)
 BANDIT_TABLES = (
     bandits,
     settings,
@@ -126,4 +136,6 @@ BANDIT_TABLES = (
     withdrawn,
     staged,
     imports,
+    ROSTERS.table,
+    STATE_LOG.table,
 )

@@ -1,5 +1,7 @@
 """The bit stream, most significant bit first. Its writer is what enforces the budget."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from bitarray import bitarray
 
@@ -162,3 +164,15 @@ class BitReader:
             raise self.malformed(f"{self.left_bits // 8} bytes follow its last field")
         if self.read(self.left_bits):
             raise self.malformed("its pad bits are not zero")
+
+
+def joined(messages: Iterable[bytes]) -> bytes:
+    """Several messages as one stored value, each after its length."""
+    return b"".join(varint(len(message)) + message for message in messages)
+
+
+def split(data: bytes) -> list[bytes]:
+    reader, messages = BitReader(data), []
+    while reader.left_bits:
+        messages.append(reader.read_bytes(reader.read_varint()))
+    return messages

@@ -1,13 +1,14 @@
-"""Messages besides rounds and reports: a set-up, a whole state, an end, and positions."""
+"""Messages besides rounds and reports: a set-up, a whole state, an end, positions and ids."""
 
 from dataclasses import dataclass
 from enum import IntEnum
 
-from bitbandit_protocol.codes.bits import BitReader, BitWriter
+from bitbandit_protocol.codes.bits import BitReader, BitWriter, joined, split
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_ROUND
-from bitbandit_protocol.link.checks import CHECK_BYTES, check_of
+from bitbandit_protocol.link.checks import CHECK_BYTES, check_of, frame_digest
 from bitbandit_protocol.link.frames import Kind, first_byte, read_first_byte
+from bitbandit_protocol.link.rosters import Joiners, Members
 from bitbandit_protocol.link.setup import Setup
 
 
@@ -18,6 +19,17 @@ class ControlType(IntEnum):
     MERGE = 3
     RESUME = 4
     POSITION = 5
+    # 6 is a part of another control frame: see `parts.py`. With 7, the next byte says which it is.
+    EXTENDED = 7
+
+
+class ExtendedType(IntEnum):
+    JOINERS = 0
+    MEMBERS = 1
+    BUNDLE = 2
+    LACKS_ALL = 3
+    LACKS_STATE = 4
+    LACKS_IDS = 5
 
 
 # Put before a report, this asks the decision maker to keep the rewards that do not conflict.
@@ -139,8 +151,56 @@ class PositionReport:
         return cls(position, disputed, reader.read_rest().decode(errors="replace"))
 
 
-POSITION_PREFIX = first_byte(Kind.CONTROL, ControlType.POSITION)
-Control = SetupFrame | StateFrame | RetireFrame | ResumeFrame
+@dataclass(frozen=True)
+class Lack:
+    """On a lossy link: a controller could not use a frame, and says what it lacks.
+
+    The frame's digest shows which it was, and whether it had only been damaged on the way.
+    """
+
+    what: ExtendedType
+    handle: int
+    frame_digest: int
+
+    @classmethod
+    def of(cls, what: ExtendedType, handle: int, frame: bytes) -> "Lack":
+        return cls(what, handle, frame_digest(frame) & 0xFFFF)
+
+    def pack(self) -> bytes:
+        digest = self.frame_digest.to_bytes(2)
+        return _message(ControlType.EXTENDED, self.what, self.handle, rest=digest)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Several control frames as one, to be taken in order."""
+
+    frames: list[bytes]
+
+    def pack(self) -> bytes:
+        return _message(ControlType.EXTENDED, ExtendedType.BUNDLE, rest=joined(self.frames))
+
+
+def read_answer(data: bytes) -> PositionReport | Lack | None:
+    """A controller's word on a frame that it refused. None if `data` is another kind of message."""
+    if data.startswith(first_byte(Kind.CONTROL, ControlType.POSITION)):
+        return PositionReport.unpack(data)
+    if not data.startswith(first_byte(Kind.CONTROL, ControlType.EXTENDED)):
+        return None
+    reader, _ = _opened(data)
+    what = reader.read_number("type", ExtendedType.LACKS_ALL, ExtendedType.LACKS_IDS)
+    lack = Lack(ExtendedType(what), reader.read_varint(), reader.read(16))
+    reader.finish()
+    return lack
+
+
+Control = SetupFrame | StateFrame | RetireFrame | ResumeFrame | Joiners | Members | Bundle
+
+
+def roster_frame(message: Joiners | Members) -> bytes:
+    message.write(writer := BitWriter())
+    kind = ExtendedType.JOINERS if isinstance(message, Joiners) else ExtendedType.MEMBERS
+    return _message(ControlType.EXTENDED, kind, rest=writer.to_bytes())
 
 
 def _message(kind: ControlType, *numbers: int, rest: bytes = b"") -> bytes:
@@ -171,7 +231,18 @@ def read_control(frame: bytes) -> Control:
             message = RetireFrame(handle, token, reader.read_varint() if reader.left_bits else None)
         case ControlType.RESUME:
             message = ResumeFrame(Position.read(reader), reader.read_varint())
+        case ControlType.EXTENDED:
+            message = _read_extended(reader)
         case _:
             raise reader.malformed(f"control type {kind} is unknown")
     reader.finish()
     return message
+
+
+def _read_extended(reader: BitReader) -> Control:
+    match reader.read_number("extended type", 0, ExtendedType.BUNDLE):
+        case ExtendedType.JOINERS:
+            return Joiners.read(reader)
+        case ExtendedType.MEMBERS:
+            return Members.read(reader)
+    return Bundle(split(reader.read_rest()))

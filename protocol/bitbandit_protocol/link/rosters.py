@@ -1,23 +1,26 @@
 """Agents' ids on the link: each goes once, and then each round says who has come or gone."""
 
-from bitbandit_protocol.arrays import Integers
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-
-import numpy as np
+from typing import NamedTuple
 
 from bitbandit_protocol.codes.bits import BitReader, BitWriter
-from bitbandit_protocol.codes.masks import read_mask, write_mask
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_ID_CHARACTERS, MAX_IDS, MAX_NAME_CHARACTERS, MAX_ROUND
-from bitbandit_protocol.link.setup import Setup
-from bitbandit_protocol.payloads.fleet import Fleet, RosterMark
 
 # UTF-8 never has this byte, so it can end each id.
 _END = b"\xff"
 _END_AS_TEXT = _END.decode(errors="surrogateescape")
 _RAW_DEFLATE = -15
+
+
+class RosterMark(NamedTuple):
+    """Names a list of ids: the round at which it was begun, its length, and a digest of it."""
+
+    generation: int
+    size: int
+    digest: int
 
 
 def pack_ids(ids: list[str]) -> bytes:
@@ -87,44 +90,19 @@ class Joiners:
 
 @dataclass(frozen=True)
 class Members:
-    """Who is in a round, as a change from the cited state. `changes` is a packed mask of slots."""
+    """Who is in a round. `unchanged` is a packed mask of the slots that neither come nor go."""
 
     handle: int
     round: int
     roster: RosterMark
-    changes: bytes
-
-    @classmethod
-    def of(
-        cls, setup: Setup, number: int, cited: Fleet | None, roster: RosterMark, slots: Integers
-    ) -> "Members":
-        (members := np.zeros(roster.size, np.bool_))[slots] = True
-        write_mask(writer := BitWriter(), members == _carried_over(setup, cited, roster).members)
-        return cls(setup.handle, number, roster, writer.to_bytes())
-
-    def fleet(self, setup: Setup, cited: Fleet | None) -> Fleet:
-        reader, fleet = BitReader(self.changes), _carried_over(setup, cited, self.roster)
-        unchanged = read_mask(reader, self.roster.size)
-        reader.finish()
-        return replace(fleet, members=fleet.members == unchanged)
+    unchanged: bytes
 
     def write(self, writer: BitWriter) -> None:
         writer.write_varints(self.handle, self.round)
         write_mark(writer, self.roster)
-        writer.write_bytes(self.changes)
+        writer.write_bytes(self.unchanged)
 
     @classmethod
     def read(cls, reader: BitReader) -> "Members":
         handle, number = reader.read_varint(), reader.read_number("round", 1, MAX_ROUND)
         return cls(handle, number, read_mark(reader), reader.read_rest())
-
-
-def _carried_over(setup: Setup, cited: Fleet | None, roster: RosterMark) -> Fleet:
-    """The cited fleet if its roster is of this generation, with the new slots as members."""
-    members = np.ones(roster.size, np.bool_)
-    if cited and cited.roster and cited.roster.generation == roster.generation:
-        assert cited.members is not None
-        members[: cited.roster.size] = cited.members[: roster.size]
-    else:
-        cited = Fleet.empty(len(setup.actions))
-    return replace(cited.resized(roster.size, setup), members=members, roster=roster)

@@ -3,7 +3,7 @@
 import struct
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from bitbandit_protocol.arrays import Flags, Integers
 from bitbandit_protocol.codes.bits import BitReader
 from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.limits import MAX_IDS
+from bitbandit_protocol.link.rosters import RosterMark
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.marginal import HALF_WAY_AGENTS, Marginal
 
@@ -20,14 +21,6 @@ _FIRST_LEVEL = 2
 _STEPS_MARGIN = 3, 2
 # Every field has a fixed width, so that one state's bytes line up with the next one's.
 _HEAD = struct.Struct(">BHQIII")
-
-
-class RosterMark(NamedTuple):
-    """Names a list of ids: the round at which it was begun, its length, and a digest of it."""
-
-    generation: int
-    size: int
-    digest: int
 
 
 def newcomers_cluster(setup: Setup) -> int:
@@ -80,7 +73,7 @@ class Fleet:
         changed = len(moved) if changed is None else changed
         blend = HALF_WAY_AGENTS * self.changing + SCALE * changed
         changing = min(SCALE - 1, blend // (HALF_WAY_AGENTS + len(standing)))
-        clusters = standing.astype(np.int32, copy=False)
+        clusters: Integers = standing.astype(np.int32, copy=False)
         if self.slots is not None:
             (clusters := self.clusters.copy())[self.slots] = standing
         return replace(self, clusters=clusters, steps=steps, changing=changing)

@@ -8,10 +8,12 @@ from bitbandit_protocol.codes.bits import varint
 from bitbandit_protocol.codes.randomness import Purpose, round_key
 from bitbandit_protocol.link.checks import digest
 from bitbandit_protocol.link.frames import AgentsAre, Citation
+from bitbandit_protocol.link.rosters import Members
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.codebook import Codebook
 from bitbandit_protocol.payloads.fleet import Fleet
 from bitbandit_protocol.payloads.marginal import Marginal
+from bitbandit_protocol.payloads.membership import read_members
 from bitbandit_protocol.payloads.shares import Shares
 
 # A bare marginal is only in format 1.
@@ -60,9 +62,8 @@ class SharedRound:
         cited: State,
         citation: Citation,
         header_bytes: int,
-        members: Fleet | None = None,
+        members: Members | None = None,
     ) -> "SharedRound":
-        """`members` is the fleet that the round's members frame makes, if it has one."""
         agents, fleet = citation.agents or cited.agents or 0, cited.fleet
         match citation.agents_are:
             case AgentsAre.STRANGERS:
@@ -70,7 +71,8 @@ class SharedRound:
             case AgentsAre.POSITIONS:
                 fleet = Fleet.empty(len(setup.actions))
             case AgentsAre.MEMBERS:
-                fleet = members
+                assert members
+                fleet = read_members(setup, fleet, members)
         if fleet and not fleet.roster:
             fleet = fleet.resized(agents, setup)
         state = cited

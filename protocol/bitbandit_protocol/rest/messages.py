@@ -17,6 +17,7 @@ _FEATURES_SCHEMA = {
 }
 # Contexts are checked in bulk by the decision maker, which is far quicker than one by one here.
 Context = Annotated[Any, WithJsonSchema({"anyOf": [*NAME_SCHEMA["anyOf"], _FEATURES_SCHEMA]})]
+Id = Annotated[Any, WithJsonSchema(NAME_SCHEMA)]
 
 
 class Message(BaseModel):
@@ -31,6 +32,8 @@ class NewBandit(Settings):
 class NewRound(Message):
     contexts: list[Context]
     """One for each agent: a name, or an object of features."""
+    ids: list[Id] | None = None
+    """A name for each agent, so that the controller knows which is which. Order is free."""
     controller: str | None = None
     """Which controller plays the round. Needed only if the decision maker has several."""
 
@@ -40,6 +43,8 @@ class RewardsRequest(Message):
     """One for each agent, with null for none yet; or one for each of `agents`."""
     agents: Annotated[list[int], Field(fail_fast=True)] | None = None
     """Positions in the round, from 0."""
+    ids: list[Id] | None = None
+    """In place of `agents`. A round that was decided with ids takes rewards only by id."""
 
 
 class BanditReply(NewBandit):
@@ -70,6 +75,8 @@ class RoundReply(Message):
     """Whether the controller has the frame. Null with external delivery."""
     frame: str | None
     """The frame in base64, with external delivery or `with_frame`."""
+    messages: list[str] | None
+    """With external delivery, in base64: what the controller may lack, and then the frame."""
 
 
 class FrameField(Message):
@@ -81,6 +88,8 @@ class FrameField(Message):
 
 class RoundDetail(RoundReply):
     actions: list[str]
+    ids: list[str] | None
+    """Whose each action is, if the round has ids. They are in the order that they first came."""
     frame_hex: str
     fields: list[FrameField]
     codebook_frame_hex: str | None
@@ -90,6 +99,18 @@ class RoundDetail(RoundReply):
 class ActionsReply(Message):
     round: int
     actions: list[str]
+    ids: list[str] | None = None
+    """Whose each action is, if the round has ids. They are in the order that they first came."""
+    age_seconds: float
+    """How long ago the round reached the controller."""
+
+
+class AgentReply(Message):
+    id: str
+    round: int
+    """The latest that the agent was in."""
+    action: str
+    age_seconds: float
 
 
 class RewardsReply(Message):

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -103,6 +103,12 @@ class Transaction:
         """Returns the number of rows changed."""
         self.begin_writing()
         return int(self._execute(statement, parameters).rowcount)
+
+    def write_many(self, statement: sa.ClauseElement, rows: Iterable[dict[str, Any]]) -> None:
+        self.begin_writing()
+        text, defaults = self._database.compiled(statement)
+        with self.timed():
+            self._cursor.executemany(text, (defaults | row for row in rows))
 
     def put(self, update: sa.Update, insert: sa.Insert, **parameters: Any) -> None:
         if not self.write(update, **parameters):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sqlalchemy as sa
 
-from bitbandit_protocol.codes.bits import BitReader, varint
+from bitbandit_protocol.codes.bits import joined, split
 from bitbandit_protocol.errors import Pruned, Refusal, Unavailable
 from bitbandit_protocol.limits import MAX_QUEUED
 from bitbandit_protocol.rest.problems import refusal_for
@@ -41,12 +41,7 @@ class Entry:
 
     @property
     def messages(self) -> list[bytes]:
-        if self.parts is None:
-            return [self.body]
-        reader, messages = BitReader(self.parts), []
-        while reader.left_bits:
-            messages.append(reader.read_bytes(reader.read_varint()))
-        return messages
+        return [self.body] if self.parts is None else split(self.parts)
 
 
 class Outbox:
@@ -100,6 +95,11 @@ class Outbox:
         )
         self._first = fields.where(lane).order_by(table.c.id).limit(sa.bindparam("most"))
         self._of_round = fields.where(lane, matching(table, "round")).order_by(table.c.id)
+        of_peer = matching(table, "peer")
+        self._first_for = (
+            fields.add_columns(table.c.handle).where(of_peer).order_by(table.c.id)
+        ).limit(sa.bindparam("most"))
+        self._remove_all_through = table.delete().where(of_peer, table.c.id <= sa.bindparam("id"))
         self._count = sa.select(sa.func.count()).where(lane)
         self._last_of_round = sa.select(sa.func.max(table.c.id)).where(
             lane, matching(table, "round")
@@ -157,7 +157,7 @@ class Outbox:
     ) -> int:
         transaction.begin_writing()
         fields = {"round": round_number, "body": body, "bound_to": bound_to, "claimed_until": 0.0}
-        fields["parts"] = b"".join(varint(len(part)) + part for part in parts) or None
+        fields["parts"] = joined(parts) or None
         return int(
             transaction.value(self._insert, **lane._asdict(), **fields, promised=int(promised))
         )
@@ -165,6 +165,10 @@ class Outbox:
     def first(self, transaction: Transaction, lane: Lane, most: int = 1) -> list[Entry]:
         rows = transaction.rows(self._first, **lane._asdict(), most=most)
         return [Entry(row[0], lane, *row[1:]) for row in rows]
+
+    def first_for(self, transaction: Transaction, peer: str, most: int) -> list[Entry]:
+        rows = transaction.rows(self._first_for, peer=peer, most=most)
+        return [Entry(row[0], Lane(peer, row[-1]), *row[1:-1]) for row in rows]
 
     def of_round(self, transaction: Transaction, lane: Lane, round_number: int) -> list[Entry]:
         rows = transaction.rows(self._of_round, **lane._asdict(), round=round_number)
@@ -193,6 +197,9 @@ class Outbox:
 
     def remove_through(self, transaction: Transaction, lane: Lane, entry_id: int) -> None:
         transaction.write(self._remove_through, **lane._asdict(), id=entry_id)
+
+    def remove_all_through(self, transaction: Transaction, peer: str, entry_id: int) -> None:
+        transaction.write(self._remove_all_through, peer=peer, id=entry_id)
 
     def promise(self, transaction: Transaction, entry_id: int) -> bool:
         """Note that an entry's caller is being told that it will go later, if it still waits."""

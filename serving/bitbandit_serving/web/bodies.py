@@ -22,7 +22,7 @@ from bitbandit_protocol.limits import MAX_AGENTS, MAX_BODY_BYTES
 from bitbandit_protocol.rest.media import ARRAY_TYPE, JSON_TYPE
 from bitbandit_protocol.rest.messages import RewardsRequest
 from bitbandit_protocol.rest.settings import invalid_from
-from bitbandit_protocol.rewards import RewardList
+from bitbandit_protocol.rewards import GivenRewards
 
 Model = TypeVar("Model", bound=BaseModel)
 _BINARY_SCHEMA = {"schema": {"type": "string", "format": "binary"}}
@@ -92,11 +92,11 @@ class Body:
             raise Invalid(f"the array must be flat, with up to {MAX_AGENTS} {subject}")
         return array
 
-    def rewards(self) -> tuple[RewardList, list[int] | None]:
+    def rewards(self) -> GivenRewards:
         if self.media_type == ARRAY_TYPE:
-            return self.array("biuf", "numbers"), None
+            return GivenRewards(self.array("biuf", "numbers"))
         request = self.parsed(RewardsRequest)
-        return request.rewards, request.agents
+        return GivenRewards(request.rewards, request.agents, request.ids)
 
 
 def json_reply(content: Any, status: int = 200) -> Response:

@@ -49,11 +49,14 @@ _STANDS_OUT = 1 / 3
 class ClusterScheme(Scheme):
     name = "cluster"
     state_kind = StateKind.ACTION_SHARES
-    uses_clusters = codes_fleets = True
+    uses_clusters = True
+
+    def codes_fleets(self, settings: Settings) -> bool:
+        return not _fits_a_codebook(settings)
 
     def check(self, settings: Settings) -> None:
-        if _fits_a_codebook(settings) and any(settings.barred.values()):
-            raise Invalid("cluster honours barred only with the reward distortion")
+        if _fits_a_codebook(settings) and (any(settings.barred.values()) or settings.switch_cost):
+            raise Invalid("cluster honours barred and switch_cost only with the reward distortion")
 
     def adjusted(self, setup: Setup, settings: Settings) -> Setup:
         return (

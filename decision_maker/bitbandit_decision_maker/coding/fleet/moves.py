@@ -133,7 +133,7 @@ def _best_move(
         capped = min(bits, caps[context, action])
         if draws[group, action] - price * capped > score - price * charged:
             place, score, spent, charged = action, np.float64(draws[group, action]), bits, capped
-    return place, score, spent, charged
+    return place, score, np.float64(spent), np.float64(charged)
 
 
 @kernel

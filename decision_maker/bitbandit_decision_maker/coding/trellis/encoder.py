@@ -37,7 +37,9 @@ _NOBODY_KEEPS = np.zeros(0, np.int32), np.zeros(0, np.float32), np.zeros(0, np.i
 class TrellisScheme(Scheme):
     name = "trellis"
     state_kind = StateKind.ACTION_SHARES
-    codes_fleets = True
+
+    def codes_fleets(self, settings: Settings) -> bool:
+        return True
 
     def adjusted(self, setup: Setup, settings: Settings) -> Setup:
         effort = settings.effort
