@@ -18,7 +18,7 @@ from bitbandit_decision_maker.round.record import Round, missing_round
 from bitbandit_decision_maker.round.setups import with_seed
 from bitbandit_protocol.codes.budget import budget_bytes
 from bitbandit_protocol.link.control import SetupFrame
-from bitbandit_protocol.link.reports import Report, rewards_in
+from bitbandit_protocol.link.reports import Report, rewards_in, within_cap
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.rest.settings import Settings
 from bitbandit_protocol.retention import FINISHED, UNFINISHED, KeptRound, prunable
@@ -106,21 +106,29 @@ class LocalBandit:
         agents: Sequence[int] | None = None,
         *,
         ids: IdList | None = None,
+        final: bool = False,
     ) -> None:
-        """Give a round's rewards: one for each agent (None for none yet), or `agents`, or `ids`."""
+        """Give a round's rewards: one for each agent (None for none yet), or `agents`, or `ids`.
+
+        With `final`, the round waits no longer, and the rest take the default.
+        """
         record, served = self.record(round), self._controller.rounds[round]
-        if not (
-            sent := served.report(
-                GivenRewards(rewards, agents, ids).spread(record.agents, served.ids)
-            )
-        ):
-            return
-        for data in sent:
-            self.meter.count_report(len(data))
-        reports, was_settled = map(Report.read, sent), record.settled
-        reported = rewards_in(record, (report for report in reports if not report.commits))
-        self.decision_maker.reward(record, reported, self._clock())
-        if was_settled and record.due_at is not None:
+        offered = GivenRewards(rewards, agents, ids, final).spread(record.agents, served.ids)
+        was_open = served.is_open
+        self._deliver(record, served.report(offered, final))
+        if served.is_open and not was_open:
+            heapq.heappush(self._waiting, (self._clock() + served.wait_seconds, round))
+
+    def _deliver(self, record: Round, sent: list[bytes]) -> None:
+        was_settled, reports = record.settled, list(map(Report.read, sent))
+        for report in reports:
+            for message in within_cap(record.setup, report.data):
+                self.meter.count_report(len(message))
+            if not report.awaits_commit(record):
+                parts = (each for each in reports if each.awaits_commit(record))
+                said = report.said(record, rewards_in(record, parts) if report.commits else None)
+                self.decision_maker.reward(record, said, self._clock())
+        if was_settled and record.due_at is not None and not record.setup.defaults_need_word:
             heapq.heappush(self._waiting, (record.due_at, record.number))
 
     def record(self, round: int) -> Round:
@@ -137,7 +145,11 @@ class LocalBandit:
             self._set_up(setup)
 
     def _unlearned(self) -> list[ContextTable]:
-        return [r.contexts.table for r in self._rounds.values() if r.applied_default is None]
+        return [
+            r.contexts.table
+            for r in self._rounds.values()
+            if not r.outcome or r.outcome.default is None
+        ]
 
     def _set_up(self, setup: Setup) -> None:
         if setup.external:
@@ -161,10 +173,12 @@ class LocalBandit:
             self._controller.drop(number)
 
     def _settle_due(self, now: float) -> None:
-        while self._waiting:
-            due_at, number = self._waiting[0]
-            if (record := self._rounds.get(number)) and record.due_at == due_at:
-                if due_at > now:
-                    return
-                self.decision_maker.settle(record)
-            heapq.heappop(self._waiting)
+        while self._waiting and self._waiting[0][0] <= now:
+            due_at, number = heapq.heappop(self._waiting)
+            if (record := self._rounds.get(number)) is None:
+                continue
+            if not record.setup.defaults_need_word:
+                if record.due_at == due_at:
+                    self.decision_maker.settle(record)
+            elif (served := self._controller.rounds[number]).is_open:
+                self._deliver(record, served.wait_ends())

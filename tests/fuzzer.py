@@ -13,30 +13,44 @@ from random import Random
 
 import numpy as np
 
-from bitbandit_controller.receiver import Receiver, ServedRound
+from bitbandit_controller.receiver import Receiver
+from bitbandit_controller.served_round import ServedRound
 from bitbandit_protocol.codes.bits import BitReader, BitWriter, varint
 from bitbandit_protocol.codes.prefix_codes import huffman_lengths
 from bitbandit_protocol.errors import BudgetOverflow, Refusal
+from bitbandit_protocol.link.budgeted import Totals, budgeted_reports, tally_report
 from bitbandit_protocol.link.checks import CHECK_BYTES, check_of, digest
 from bitbandit_protocol.link.control import (
     MERGE_PREFIX,
+    Bundle,
+    ExtendedType,
+    Lack,
     Position,
     ResumeFrame,
     RetireFrame,
     SetupFrame,
     StateFrame,
+    read_answer,
+    roster_frame,
 )
 from bitbandit_protocol.link.format_one import MERGE_PREFIX as FORMAT_ONE_MERGE_PREFIX
 from bitbandit_protocol.link.format_one import is_format_one
-from bitbandit_protocol.link.frames import FROM_SETUP, Citation, Header, Kind
+from bitbandit_protocol.link.frames import FROM_SETUP, AgentsAre, Citation, Header, Kind
+from bitbandit_protocol.link.parts import PART_PREFIX, Part, in_parts, whole_of
 from bitbandit_protocol.link.reading import read_frame, read_header
+from bitbandit_protocol.link.report_frames import Word
 from bitbandit_protocol.link.reports import Report, write_reports
+from bitbandit_protocol.link.rosters import Joiners, Members, RosterMark
 from bitbandit_protocol.link.setup import Setup, StateKind
 from bitbandit_protocol.payloads import cluster, indices
 from bitbandit_protocol.payloads.codebook import Centroid, Codebook
 from bitbandit_protocol.payloads.decoding import decode, first_state, unpack_state
+from bitbandit_protocol.payloads.fleet import Fleet
+from bitbandit_protocol.payloads.membership import read_members, write_members
+from bitbandit_protocol.payloads.moves import TABLES, MoveMode, write_moves
 from bitbandit_protocol.payloads.raw import write_raw
 from bitbandit_protocol.payloads.shared_round import SharedRound, State
+from bitbandit_protocol.roster import Roster
 from tests.protocol import format_one_writers as format_one
 
 MEMORY_CAP_BYTES = 2**30
@@ -61,7 +75,8 @@ def shared_round(setup: Setup, number: int, agents: int, state: State, cited: in
     header_bytes = _citation(setup, number, agents, state, cited).size_bytes
     if setup.format_one:
         header_bytes = len(format_one.header(setup, Kind.RAW, agents, number, cited))
-    return SharedRound(setup, number, agents, state, header_bytes)
+    citation = replace(_citation(setup, number, agents, state, cited), agents=agents)
+    return SharedRound.of(setup, number, state, citation, header_bytes)
 
 
 @dataclass(frozen=True)
@@ -93,6 +108,17 @@ class Sample:
             return [format_one.setup_frame(setup, number), *rest]
         resume = ResumeFrame(Position(setup.handle, setup.token, 0, setup.digest, number, 0), 9)
         return [SetupFrame(setup, number).pack(), state, retire if number % 2 else resume.pack()]
+
+    def fleet_frames(self) -> list[bytes]:
+        """Ids, members, a bundle of those, a part of that, and word of a lack."""
+        setup, number, agents = self.shared.setup, self.shared.round, self.shared.agents
+        joiners = Joiners.of(
+            setup.handle, RosterMark(number, 0, 0), [f"é{n}" for n in range(2 * agents)]
+        )
+        members = write_members(setup, number, None, joiners.after, np.arange(agents) * 2)
+        frames = [roster_frame(joiners), roster_frame(members)]
+        lack = Lack.of(ExtendedType.LACKS_IDS, setup.handle, self.frame).pack()
+        return [*frames, bundle := Bundle(frames).pack(), in_parts(bundle, 11)[0], lack]
 
 
 @dataclass
@@ -186,6 +212,10 @@ def _payload(random: Random, shared: SharedRound, kind: Kind, change: bytes) -> 
     if kind == Kind.RAW and not shared.setup.format_one and random.random() < 0.5:
         return b""
     draws = np.array([random.random() ** 8 for _ in range(shared.agents)])
+    if kind == Kind.MOVES:
+        mode = MoveMode(random.randrange(7), random.choice(TABLES), random.random() < 0.2)
+        places = (draws > 0.3).nonzero()[0]
+        return write_moves(shared, mode, places, places % (shared.action_count + 1))
     if kind == Kind.INDICES:
         mode = indices.Mode(random.choice(list(indices.Table)), random.random() < 0.5)
         clusters = (draws * (shared.action_count + 1)).astype(np.int64)
@@ -206,8 +236,14 @@ def corpus(random: Random, bandits: int) -> list[Sample]:
         while len(samples) < handle * _ROUNDS:
             number = 1 if cited == FROM_SETUP else cited + random.choice(_AGES)
             agents = random.choice((1, 2, 10, 33, 100, 300, *[state.agents or 100] * 3))
+            is_fleet = handle % 4 == 1 and not setup.format_one and cited != FROM_SETUP
+            if is_fleet and not state.fleet:
+                state = replace(
+                    state, fleet=Fleet.empty(len(setup.actions)).resized(state.agents, setup)
+                )
             shared = shared_round(setup, number, agents, state, cited)
             own = [Kind.TRELLIS, Kind.EXACT if setup.format_one else Kind.INDICES]
+            own += [Kind.MOVES] * is_fleet
             if isinstance(model := state.model, Codebook):
                 own = [Kind.CHANGE] if model.pending else [Kind.CLUSTER, Kind.CHANGE]
                 change = change if model.pending else _change(random, model)
@@ -264,7 +300,10 @@ def resealed(sample: Sample, frame: bytes) -> bytes:
     state = first_state(shared.setup) if header.citation.state_age is None else shared.state
     number = next(iter(header.possible_rounds(sample.cited)), shared.round)
     agents = header.citation.agents or state.agents or 0
-    context = replace(shared, round=number, agents=agents, state=state).context
+    citation = replace(
+        header.citation, agents=agents, agents_are=header.citation.agents_are % AgentsAre.MEMBERS
+    )
+    context = SharedRound.of(shared.setup, number, state, citation, header.size_bytes).context
     return first + check_of(first + rest, context or 0) + rest
 
 
@@ -290,6 +329,12 @@ class _OneState:
     def keep_state(self, setup: Setup, number: int, state: State) -> None:
         self.made = state
 
+    def members(self, number: int) -> None:
+        return None
+
+    def roster(self, mark: RosterMark) -> Roster:
+        return Roster(mark)
+
 
 @contextmanager
 def _read_back(subject: str) -> Iterator[None]:
@@ -312,9 +357,21 @@ def _read_round(setup: Setup, highest_known: int, state: State, frame: bytes) ->
 def _read_frame(sample: Sample, frame: bytes) -> None:
     """A set-up or a state that is accepted must also be safe to decode a round against."""
     setup, number, state = sample.shared.setup, sample.shared.round, sample.shared.state
+    if frame.startswith(PART_PREFIX):
+        whole_of((part := Part.read(frame)).key, [part.data])
+        return
+    with suppress(Refusal):
+        if isinstance(read_answer(frame), Lack):
+            return
     match message := read_frame(frame):
         case Header():
             _read_round(setup, sample.cited, state, frame)
+            return
+        case Joiners():
+            assert len(message.ids) == message.after.size - message.before.size
+            return
+        case Members():
+            assert len(read_members(setup, state.fleet, message).clusters) == message.roster.size
             return
         case SetupFrame():
             with _read_back("set-up"):
@@ -334,11 +391,11 @@ def _read_frame(sample: Sample, frame: bytes) -> None:
 
 
 def frame_cases(random: Random, samples: list[Sample]) -> Iterator[Case]:
-    prepared = [(each, each.frame, each.control_frames()) for each in samples]
+    prepared = [(each, each.frame, each.control_frames() + each.fleet_frames()) for each in samples]
     while True:
         sample, frame, controls = random.choice(prepared)
         if random.random() < 0.3:
-            (frame,) = random.choices(controls, (5, 5, 1))
+            (frame,) = random.choices(controls, (5, 5, 1, 2, 2, 1, 1, 1))
         yield damaged(random, sample, frame), partial(_read_frame, sample)
 
 
@@ -347,7 +404,7 @@ def _served(shared: SharedRound) -> ServedRound:
 
 
 def _read_report(shared: SharedRound, data: bytes) -> None:
-    rewards = Report.read(data).rewards(_served(shared))
+    rewards = Report.read(data).said(_served(shared)).rewards
     assert rewards.shape == (shared.agents,)
     assert not np.isinf(rewards).any()
 
@@ -362,14 +419,37 @@ def _resealed_report(shared: SharedRound, data: bytes) -> bytes:
 def report_cases(random: Random, samples: list[Sample]) -> Iterator[Case]:
     prepared = []
     for shared in (sample.shared for sample in samples):
-        values = random.choice(((1.0,), (1.0, 0.5), (0.1, -1e99)))
-        zeros, missing = random.choice((0, 1, 30)), random.choice((0, 0, 1, 30))
+        many = [random.lognormvariate(0, 2) for _ in range(50)]
+        kinds = (
+            (1.0,),
+            (1.0, 0.5),
+            (0.1, -1e99),
+            many,
+            np.round(many, 2),
+            np.arange(50) / np.arange(3, 53),
+        )
+        values, zeros, missing = (
+            random.choice(kinds),
+            random.choice((0, 1, 30)),
+            random.choice((0, 0, 1, 30)),
+        )
         pool = [*values, *[0.0] * zeros, *[np.nan] * missing]
         rewards = np.array(random.choices(pool, k=shared.agents))
-        reports = write_reports(_served(shared), rewards)
         if shared.setup.format_one:
-            bodies = [format_one.converted(report) for report in reports]
-            reports += [format_one.checked_report(shared.setup, shared.agents, b) for b in bodies]
+            reports = [format_one.whole_report(shared.setup, shared.round, rewards)]
+        elif random.random() < 0.4:
+            unbounded = not 0 <= min(values) <= max(values) <= 1
+            budget = {
+                "reward_bits_per_agent": random.choice((0.3, 1.5, 6.0)),
+                "unbounded_rewards": unbounded,
+            }
+            shared = replace(shared, setup=replace(shared.setup, **budget))
+            reports = [
+                *budgeted_reports(_served(shared), rewards)[0],
+                tally_report(_served(shared), Totals(1, 1)),
+            ]
+        else:
+            reports = write_reports(_served(shared), rewards, random.choice(list(Word)))
         prepared.append((shared, reports))
     while True:
         shared, reports = random.choice(prepared)

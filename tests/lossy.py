@@ -24,14 +24,21 @@ class Tally:
     largest_bytes: int = 0
 
 
-def run(world, agents, served_rounds, loss, seed, **settings):
+def run(world, agents, served_rounds, loss, seed, stay=0, report_loss=0, **settings):
     """Play until so many rounds were served. With any loss, a tenth come late and a tenth twice."""
     chosen = Settings(actions=world.actions, seed=seed, **{"bits_per_agent": 2} | settings)
     bandit, random, tally = Bandit("b", 0, chosen), np.random.default_rng(seed), Tally()
     controller, in_flight = MemoryController(), []
+    drawn = None
     controller.receive(SetupFrame(bandit.open_channel("default", 1), 0).pack())
     while tally.arrived < served_rounds:
-        contexts = world.draw_contexts(random, agents)
+        fresh = world.draw_contexts(random, agents)
+        drawn = (
+            np.where(random.random(agents) < stay, drawn, fresh)
+            if stay and bandit.rounds
+            else fresh
+        )
+        contexts = drawn
         record = bandit.decide(RoundRequest(Contexts.checked(contexts)), 0)
         tally.largest_bytes = max(tally.largest_bytes, len(record.frame))
         copies = (random.random() >= loss) * (1 + (loss and random.random() < 0.1))
@@ -58,6 +65,7 @@ def run(world, agents, served_rounds, loss, seed, **settings):
             tally.late_regret += 0.05 * (regret - tally.late_regret)
             for data in served.report(world.draw_rewards(random, contexts, served.actions)):
                 tally.largest_bytes = max(tally.largest_bytes, len(data))
-                if not (report := Report.read(data)).commits:
-                    bandit.reward(record, report.rewards(record), 0)
+                is_lost = report_loss and random.random() < report_loss
+                if not ((report := Report.read(data)).commits or is_lost):
+                    bandit.reward(record, report.said(record), 0)
     return tally

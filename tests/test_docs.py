@@ -85,7 +85,7 @@ def test_the_openapi_examples_work_as_they_stand(own_rig):
         for path, method, call in calls:
             body = call.get("requestBody", {}).get("content", {}).get("application/json", {})
             if method == "get" or "example" in body:
-                url = path.format(name="ads", number=1)
+                url = path.format(name="ads", number=1, id="roof")
                 reply = client.request(method, url, json=body.get("example"))
                 assert reply.is_success, (method, url, reply.text)
                 called.append(method)

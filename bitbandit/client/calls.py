@@ -20,7 +20,13 @@ from bitbandit.decision import Decision
 from bitbandit_protocol import backoff
 from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.errors import Conflict, Invalid, MissingState, Pruned, Unavailable, Unknown
-from bitbandit_protocol.rest.media import ARRAY_TYPE, BYTES_TYPE, JSON_TYPE, array_bytes
+from bitbandit_protocol.rest.media import (
+    ARRAY_TYPE,
+    BYTES_TYPE,
+    JSON_TYPE,
+    MESSAGES_HEADER,
+    array_bytes,
+)
 from bitbandit_protocol.rest.problems import refusal_in
 from bitbandit_protocol.rewards import GivenRewards
 from bitbandit_protocol.roster import IdList, checked_ids
@@ -133,7 +139,10 @@ class BanditCalls:
         yield from self.decision_maker.send("PATCH", self.path, changes)
 
     def delete(self) -> Call[None]:
-        yield from self.decision_maker.send("DELETE", self.path, repeatable=False)
+        response = yield from self.decision_maker.send("DELETE", self.path, repeatable=False)
+        if self.controller and (carried := from_json(response.headers.get(MESSAGES_HEADER, "{}"))):
+            messages = carried.get(self.controller_name) or next(iter(carried.values()))
+            yield from _post_frames(self.controller, messages)
 
     def play(
         self, contexts: Sequence[Any] | Integers, key: str | None, ids: list[str] | None = None
@@ -217,8 +226,8 @@ class BanditCalls:
         binary = isinstance(rewards, np.ndarray) and rewards.dtype.kind in "biuf" and agents is None
         body = (
             rewards
-            if binary and ids is None
-            else {"rewards": rewards, "agents": agents, "ids": ids}
+            if binary and ids is None and not given.final
+            else {"rewards": rewards, "agents": agents, "ids": ids, "final": given.final}
         )
         service = self.controller or self.decision_maker
         reply = yield from service.json("POST", f"{self.path}/rounds/{number}/rewards", body)

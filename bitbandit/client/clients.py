@@ -117,9 +117,10 @@ class RemoteBandit:
         agents: Sequence[int] | None = None,
         *,
         ids: IdList | None = None,
+        final: bool = False,
     ) -> bool:
         """True if the decision maker has the rewards, False if the controller stored them."""
-        return self._run(self.calls.reward(round, GivenRewards(rewards, agents, ids)))
+        return self._run(self.calls.reward(round, GivenRewards(rewards, agents, ids, final)))
 
     def configure(self, **changes: Any) -> None:
         self._run(self.calls.configure(changes))
@@ -204,8 +205,9 @@ class AsyncRemoteBandit:
         agents: Sequence[int] | None = None,
         *,
         ids: IdList | None = None,
+        final: bool = False,
     ) -> bool:
-        return await self._run(self.calls.reward(round, GivenRewards(rewards, agents, ids)))
+        return await self._run(self.calls.reward(round, GivenRewards(rewards, agents, ids, final)))
 
     async def configure(self, **changes: Any) -> None:
         await self._run(self.calls.configure(changes))

@@ -17,7 +17,7 @@ from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.limits import MAX_NAME_CHARACTERS, MAX_REWARD_MAGNITUDE
 
 # In our own export, rows with these in `reward_status` have no reward, and are passed over.
-_NO_REWARD_YET = ["waiting", "ignored"]
+_NO_REWARD_YET = ["waiting", "ignored", "left-out"]
 _PLAIN_NUMBER = r"^\s*[+-]?(0|[1-9]\d*)?([.,]\d+)?([eE][+-]?\d+)?\s*$"
 
 

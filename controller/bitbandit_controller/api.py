@@ -48,7 +48,7 @@ def controller_server(options: Options) -> Server:
         """
 
         def reply() -> Response:
-            served, received_at, _ = end.fetch(
+            served, received_at, *_ = end.fetch(
                 name, None if number == "latest" else number, time.time()
             )
             if media.ARRAY_TYPE in request.headers.get("accept", ""):

@@ -1,6 +1,7 @@
 """A controller for one bandit that keeps everything in memory."""
 
-from bitbandit_controller.receiver import Receiver, ServedRound
+from bitbandit_controller.receiver import Receiver
+from bitbandit_controller.served_round import ServedRound
 from bitbandit_protocol.link.control import Bundle, SetupFrame, StateFrame
 from bitbandit_protocol.link.frames import Header
 from bitbandit_protocol.link.reading import read_frame

@@ -3,18 +3,14 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-
-from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_controller.served_round import ServedRound
 from bitbandit_protocol.errors import Conflict, MissingIds, MissingState, Pruned
 from bitbandit_protocol.link.control import StateFrame
 from bitbandit_protocol.link.frames import FROM_SETUP, AgentsAre, Header, Kind
-from bitbandit_protocol.link.reports import write_reports
 from bitbandit_protocol.link.rosters import Members, RosterMark
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.decoding import decode, first_state, unpack_state
 from bitbandit_protocol.payloads.shared_round import SharedRound, State
-from bitbandit_protocol.rewards import check_range, merged, missing_count, new_rewards
 from bitbandit_protocol.roster import Roster, RoundIds
 
 
@@ -37,36 +33,6 @@ class Holdings(Protocol):
     def members(self, number: int) -> Members | None: ...
 
     def roster(self, mark: RosterMark) -> Roster | None: ...
-
-
-@dataclass
-class ServedRound:
-    """`actions` are positions in `setup.actions`."""
-
-    number: int
-    setup: Setup
-    frame: bytes
-    actions: Integers
-    rewards: Floats | None = None
-    ids: RoundIds | None = None
-
-    @property
-    def agents(self) -> int:
-        return len(self.actions)
-
-    def report(self, offered: Floats) -> list[bytes]:
-        """Take rewards, NaN where there is none, and return reports of those that are new."""
-        check_range(offered, self.setup.unbounded_rewards, self.ids)
-        new = new_rewards(self.rewards, offered, self.ids)
-        if missing_count(new) == len(new):
-            return []
-        reports = write_reports(self, new)
-        self.rewards = merged(self.rewards, new)
-        return reports
-
-    def fetch_notice(self) -> list[bytes]:
-        """A report with no rewards, which says only that the actions were fetched."""
-        return write_reports(self, np.full(self.agents, np.nan))
 
 
 @dataclass

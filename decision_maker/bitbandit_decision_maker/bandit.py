@@ -36,6 +36,7 @@ from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_ACTIONS_EVER
 from bitbandit_protocol.link.control import StateFrame
 from bitbandit_protocol.link.frames import Kind
+from bitbandit_protocol.link.reports import Said
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.codebook import Codebook
 from bitbandit_protocol.payloads.decoding import decode, first_state
@@ -242,15 +243,24 @@ class Bandit:
         clusters: Integers = values.argmax(axis=1)
         return clusters
 
-    def reward(self, record: Round, rewards: Floats, now: float) -> Evidence | None:
-        """Take a round's rewards, NaN where there is none. Returns what was learned, if any."""
+    def reward(self, record: Round, said: Said, now: float) -> list[Evidence]:
+        """Take word of a round's rewards. Returns what was learned."""
         was_settled = record.settled
-        evidence = self.ledger.accept(record, rewards, self.settings, now)
+        evidence = self.ledger.accept(record, said, self.settings, now)
+        confirm(self.channels[record.setup.controller], record)
+        return self._learned(record, was_settled, evidence)
+
+    def settle(self, record: Round) -> list[Evidence]:
+        """End a round's wait for its missing rewards."""
+        return self._learned(record, False, self.ledger.settle(record, self.settings))
+
+    def _learned(
+        self, record: Round, was_settled: bool, evidence: list[Evidence]
+    ) -> list[Evidence]:
         if record.settled != was_settled:
             self.in_flight.change(record.actions, self.rounds - record.number, waits=was_settled)
-        confirm(self.channels[record.setup.controller], record)
-        if evidence:
-            self.learner.learn(evidence)
+        for each in evidence:
+            self.learner.learn(each)
         return evidence
 
     def warm_start(self, evidence: Evidence, waiting: Waiting = tuple) -> int:
@@ -266,10 +276,3 @@ class Bandit:
         """Context by live action: what the learner would play with no budget."""
         barred = self.barring.mask(contexts.names) if self.barring else None
         return self.learner.policy(contexts, self.live, self.rounds + 1, 0, barred)
-
-    def settle(self, record: Round) -> Evidence:
-        """End a round's wait for its missing rewards."""
-        evidence = self.ledger.settle(record, self.settings)
-        self.in_flight.change(record.actions, self.rounds - record.number, waits=False)
-        self.learner.learn(evidence)
-        return evidence

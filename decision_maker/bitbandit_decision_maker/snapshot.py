@@ -21,10 +21,12 @@ from bitbandit_decision_maker.round.ledger import Ledger
 from bitbandit_decision_maker.round.lift import Lift
 from bitbandit_decision_maker.round.meter import Meter
 from bitbandit_decision_maker.round.outage import Reporting
+from bitbandit_decision_maker.round.outcome import Outcome
 from bitbandit_decision_maker.round.persistence import Agreement, Persistence
 from bitbandit_decision_maker.round.reminders import Reminders
 from bitbandit_decision_maker.round.room import Room
 from bitbandit_protocol.limits import MAX_CELLS
+from bitbandit_protocol.link.budgeted import Totals
 from bitbandit_protocol.link.rosters import RosterMark
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.decoding import unpack_state
@@ -158,6 +160,16 @@ class ChannelSnapshot(NamedTuple):
 
 def meter_from(channel_document: Document) -> Meter:
     return Meter(**{_METER[key]: count for key, count in channel_document["meter"].items()})
+
+
+def marks_document(outcome: Outcome) -> Document:
+    exact = [[start, totals.count, totals.sum] for start, totals in outcome.exact.items()]
+    return {"marks": outcome.marks, "is_timed": outcome.is_timed, "exact": exact}
+
+
+def restore_marks(outcome: Outcome, saved: Document) -> None:
+    outcome.marks, outcome.is_timed = saved["marks"], saved["is_timed"]
+    outcome.exact = {start: Totals(count, total) for start, count, total in saved["exact"]}
 
 
 def table_document(table: ContextTable) -> Document:

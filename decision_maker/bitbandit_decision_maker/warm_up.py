@@ -8,6 +8,7 @@ from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.registry import BUILT_IN
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER, RoundRequest
+from bitbandit_protocol.link.reports import Said
 from bitbandit_protocol.rest.settings import Settings
 
 
@@ -30,5 +31,6 @@ def warm_up() -> None:
         bandit.open_channel(DEFAULT_CONTROLLER, 0)
         for _ in range(3):
             record = bandit.decide(RoundRequest(contexts), 0)
-            bandit.reward(record, (record.actions == contexts.of_agent).astype(float), 0)
+            rewards = (record.actions == contexts.of_agent).astype(float)
+            bandit.reward(record, Said(rewards), 0)
         bandit.learner.policy(contexts.table, bandit.live, 1, 0)

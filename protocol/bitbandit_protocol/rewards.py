@@ -20,12 +20,16 @@ class GivenRewards:
     rewards: RewardList
     agents: Sequence[int] | None = None
     ids: IdList | None = None
+    # Whether the round's wait ends now.
+    final: bool = False
 
     def spread(self, agents: int, round_ids: RoundIds | None) -> Floats:
         """Over the round, with NaN for an agent who has none."""
         if round_ids is None:
             if self.ids is not None:
                 raise Invalid("this round was decided without `ids`, so its rewards take none")
+            if self.final and self.agents is None and not len(self.rewards):
+                return np.full(agents, np.nan)
             return _spread(self.rewards, self.agents, agents, "`agents`")
         if self.ids is None or self.agents is not None:
             raise Invalid("this round was decided with `ids`, so give its rewards by `ids` alone")

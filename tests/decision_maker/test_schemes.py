@@ -19,6 +19,7 @@ from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_protocol.codes.budget import budget_bytes
 from bitbandit_protocol.errors import Refusal
 from bitbandit_protocol.link.control import SetupFrame
+from bitbandit_protocol.link.reports import Said
 from bitbandit_protocol.payloads.decoding import unpack_state
 from bitbandit_protocol.rest.settings import Settings
 from tests.data import play, share_best
@@ -63,7 +64,7 @@ def test_budget_agreement_and_truncation(scheme, sizes, actions, contexts, bits,
         served, made = controller.receive(record.frame), controller.states[record.number].packed
         controller.states[record.number] = unpack_state(record.setup, made)
         assert served.actions.tolist() == record.actions.tolist()
-        bandit.reward(record, (random.random(agents) < means[drawn, record.actions]) * 1.0, 0)
+        bandit.reward(record, Said((random.random(agents) < means[drawn, record.actions]) * 1.0), 0)
 
 
 @pytest.mark.parametrize("learner", BUILT_IN.learners)

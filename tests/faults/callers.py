@@ -266,7 +266,7 @@ class Callers:
         played.offered.update(rewards.items())
         whose = {"ids": [played.ids[a] for a in rewards]} if played.ids else {"agents": [*rewards]}
         with machine.running() as end:
-            given = GivenRewards([*rewards.values()], **whose)
+            given = GivenRewards([*rewards.values()], **whose, final=self.fate.random() < 0.15)
             return end.reward(NAME, played.number, given, machine.now)
 
     def tell_maker(self, life, played, rewards):

@@ -1,6 +1,7 @@
 """What callers were told, and the checks of the four promises against it."""
 
 import math
+import zlib
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -8,14 +9,17 @@ from fractions import Fraction
 import numpy as np
 
 from bitbandit_decision_maker.request.contexts import ContextTable
+from bitbandit_decision_maker.round.outcome import TAUGHT, Outcome
+from bitbandit_decision_maker.snapshot import restore_marks
 from bitbandit_decision_maker.store.tables import outcomes, withdrawn
 from bitbandit_protocol.codes.reward_values import unpack_rewards
 from bitbandit_protocol.link.frames import Header
+from bitbandit_serving.storage import blobs
 from bitbandit_serving.storage.database import matching
 
 _OUTCOMES = outcomes.select().where(matching(outcomes, "handle"))
 _OUTCOMES = _OUTCOMES.with_only_columns(
-    *outcomes.c["number", "rewards", "due_at", "applied_default"]
+    *outcomes.c["number", "rewards", "due_at", "applied_default", "marks"]
 )
 _WITHDRAWN = withdrawn.select().where(matching(withdrawn, "handle"))
 _WITHDRAWN = _WITHDRAWN.with_only_columns(withdrawn.c.number)
@@ -62,6 +66,8 @@ class Played:
     recorded: dict = field(default_factory=dict)
     settled: bool = False
     default: float | None = None
+    # The agents whose rewards, or defaults, the learner has.
+    taught: set = field(default_factory=set)
     withdrawn: bool = False
 
     def lose_every_reward(self):
@@ -124,7 +130,7 @@ def observe(decision_maker, life):
         rows = transaction.rows(_OUTCOMES, handle=life.handle)
         for (number,) in transaction.rows(_WITHDRAWN, handle=life.handle):
             life.rounds[number].withdrawn = True
-    for number, packed, due_at, default in rows:
+    for number, packed, due_at, default, marks in rows:
         played = life.rounds[number]
         values = unpack_rewards(packed, len(played.contexts)).tolist()
         recorded = {agent: value for agent, value in enumerate(values) if not math.isnan(value)}
@@ -132,7 +138,17 @@ def observe(decision_maker, life):
         twins = _indistinguishable(life, played)
         unasked = [pair for pair in recorded.items() if all(p.offered[pair] < 1 for p in twins)]
         require(not unasked, "once", number, "counts rewards that were refused:", unasked)
+        outcome = Outcome.of(np.array(values), due_at is None, default)
+        if marks:
+            restore_marks(outcome, blobs.unpack(zlib.decompress(marks)))
+        taught = {*outcome.has(TAUGHT).nonzero()[0].tolist()}
+        if not life.external:
+            expected = {*range(len(values))} if default is not None else recorded.keys()
+            require(
+                taught == (expected if due_at is None else set()), "once", number, "taught", taught
+            )
         played.recorded, played.settled, played.default = recorded, due_at is None, default
+        played.taught = taught
 
 
 def check_counted(played, rewards):
@@ -146,9 +162,9 @@ def check_totals(decision_maker, life):
     counted, cells = [], defaultdict(list)
     for played in life.rounds.values():
         for agent, cell in enumerate(zip(played.contexts, played.actions, strict=True)):
-            if (value := played.recorded.get(agent, played.default)) is not None:
-                counted.append(value)
-                cells[cell] += [value] * played.settled
+            if agent in played.recorded or agent in played.taught:
+                counted.append(value := played.recorded.get(agent, played.default))
+                cells[cell] += [value] * (agent in played.taught)
     with decision_maker.store.open(life.handle) as session:
         bandit = session.bandit
     require(bandit.rounds == max(life.rounds, default=0), "retry", bandit.rounds, "is the last")

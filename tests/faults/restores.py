@@ -23,7 +23,10 @@ class Restores:
         maker, life = self.callers.maker, self.callers.life
         self.fate.note("copy", maker.name, len(self._of_maker))
         promises.observe(maker.end, life)
-        records = {p: (p.recorded, p.settled, p.default, p.withdrawn) for p in life.rounds.values()}
+        records = {
+            p: (p.recorded, p.settled, p.default, p.taught, p.withdrawn)
+            for p in life.rounds.values()
+        }
         self._of_maker.append((maker.copy_data(), life, dict(life.settings), records))
 
     def copy_controller(self):
@@ -50,7 +53,9 @@ class Restores:
                 played.lost |= played.recorded.keys() - record[0].keys()
             else:
                 played.lose_every_reward()
-            played.recorded, played.settled, played.default, played.withdrawn = record
+            played.recorded, played.settled, played.default, played.taught, played.withdrawn = (
+                record
+            )
         callers.life.deleted = True
         callers.life, life.deleted, life.settings = life, False, dict(settings)
         life.rounds = {played.number: played for played in records}

@@ -35,7 +35,7 @@ def test_a_fault_alone_breaks_no_promise(names):
 @pytest.mark.parametrize(
     ("owner", "name", "stand_in", "promise"),
     [
-        (ledger, "new_rewards", lambda known, offered: offered, "once"),
+        (ledger, "new_rewards", lambda known, offered, ids: offered, "once"),
         (DecisionMaker, "outcome", lambda end, entry_id: True, "agreement"),
         (histories, "settle", lambda *_: None, "(agreement|delivery)"),
         (StoredHoldings, "void_lost_history", lambda *_: None, "(agreement|delivery)"),

@@ -8,6 +8,7 @@ from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.codes.bits import BitWriter, varint
 from bitbandit_protocol.codes.budget import as_decimal
 from bitbandit_protocol.codes.masks import write_mask, write_positions
+from bitbandit_protocol.codes.reward_values import pack_rewards
 from bitbandit_protocol.link.checks import CHECK_BYTES
 from bitbandit_protocol.link.frames import FROM_SETUP, Kind
 from bitbandit_protocol.link.setup import Setup
@@ -72,3 +73,9 @@ def exact_payload(shared: SharedRound, actions: Integers) -> bytes:
     for members, code in alphabets:
         writer.write_bits(code.encode(members.searchsorted(actions[np.isin(actions, members)])))
     return writer.to_bytes()
+
+
+def whole_report(setup, number, rewards):
+    form, *packed = pack_rewards(rewards)
+    body = bytes([0x48 | form]) + varint(setup.handle) + varint(number) + bytes(packed)
+    return checked_report(setup, len(rewards), body)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from bitbandit_controller.in_memory import MemoryController
-from bitbandit_controller.receiver import ServedRound
+from bitbandit_controller.served_round import ServedRound
 from bitbandit_protocol.errors import Invalid, MissingState
 from bitbandit_protocol.link.control import RetireFrame, SetupFrame
 from bitbandit_protocol.link.reading import read_frame
@@ -137,7 +137,7 @@ def test_a_report_gives_its_rewards(name, number, data, rewards):
     report = Report.read(bytes.fromhex(data))
     assert (report.handle, report.round, report.merges) == (1, number, name == "merge")
     np.testing.assert_array_equal(
-        report.rewards(ServedRound(number, _B, b"", np.zeros(len(rewards)))), rewards
+        report.said(ServedRound(number, _B, b"", np.zeros(len(rewards)))).rewards, rewards
     )
 
 
@@ -147,7 +147,9 @@ def test_format_one_is_refused_under_a_setup_of_format_two():
     with pytest.raises(MissingState):
         controller.receive(bytes.fromhex("540000400102c4"))
     with pytest.raises(Invalid):
-        Report.read(bytes.fromhex("4801015020")).rewards(ServedRound(1, setup, b"", np.zeros(2)))
+        Report.read(bytes.fromhex("4801015020")).said(
+            ServedRound(1, setup, b"", np.zeros(2))
+        ).rewards
 
 
 def test_tags():

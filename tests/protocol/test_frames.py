@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bitbandit_controller.in_memory import MemoryController
-from bitbandit_controller.receiver import ServedRound
+from bitbandit_controller.served_round import ServedRound
 from bitbandit_protocol.errors import Invalid, MissingState, Truncated
 from bitbandit_protocol.limits import MAX_AGENTS
 from bitbandit_protocol.link.checks import CHECK_BYTES, check_of
@@ -119,8 +119,8 @@ def test_an_unknown_even_setup_field_is_skipped_and_an_unknown_odd_one_refused()
     setup = setup_with(max_frame_bytes=51)
     assert read_control(with_fields(setup, b"\x08\x02ab\x64\x00")).setup == setup
     assert read_control(with_fields(setup, b"\x04\x01\x09\x08\x00")).setup.notice_ms == 9
-    with pytest.raises(Invalid, match="field 11, which is from a later release"):
-        read_control(with_fields(setup, b"\x0b\x02ab"))
+    with pytest.raises(Invalid, match="field 13, which is from a later release"):
+        read_control(with_fields(setup, b"\x0d\x02ab"))
 
 
 @pytest.mark.parametrize("fields", [b"\x01\x01\x33", b"\x08\x00\x04\x01\x09", b"\x08\x03ab"])
@@ -174,15 +174,15 @@ def test_reports_are_lossless_and_split_to_fit(rewards, cap, external):
     assert np.array_equal(received, rewards, equal_nan=True)
     if reports[-1].commits:
         assert not external
-        assert reports[-1].rewards(served, received) is received
+        assert reports[-1].said(served, received).rewards is received
 
 
 def test_a_commit_is_refused_unless_all_its_parts_are_there():
     served = played(1, 40, max_frame_bytes=16)
-    *parts, commit = map(Report.read, write_reports(served, np.full(40, 0.5)))
+    *parts, commit = map(Report.read, write_reports(served, np.arange(40) / 40))
     assert all(part.awaits_commit(served) for part in parts)
     with pytest.raises(MissingState, match="not all here"):
-        commit.rewards(served, rewards_in(served, parts[1:]))
+        commit.said(served, rewards_in(served, parts[1:]))
 
 
 def test_reports_are_small():
@@ -198,7 +198,7 @@ def test_reports_are_small():
 def test_a_report_for_another_life_or_another_frame_is_refused(other):
     (data,) = write_reports(played(1, 4), np.ones(4))
     with pytest.raises(Invalid, match="for another round"):
-        Report.read(data).rewards(played(1, 4, **other))
+        Report.read(data).said(played(1, 4, **other))
 
 
 @pytest.mark.parametrize("cap", [None, 24, 10, 9, 7])
@@ -213,4 +213,4 @@ def test_every_single_bit_flip_of_a_report_is_refused(cap):
                 for bit in range(8 * len(data)):
                     flipped = (int.from_bytes(data) ^ 1 << bit).to_bytes(len(data))
                     with pytest.raises(Invalid):
-                        Report.read(flipped).rewards(served)
+                        Report.read(flipped).said(served)

@@ -31,7 +31,12 @@ PAGE = wire_vectors.PATH.with_name("wire-format.md").read_text(encoding="utf-8")
 VECTORS = json.loads(TEXT)
 MESSAGES = [message for messages in VECTORS["bandits"].values() for message in messages]
 # A merge prefix is part of a report, and the kinds from 8 up are only in format 1.
-KINDS = {kind.name.lower() for kind in (*Kind, *ControlType) if kind < 8} - {"control", "merge"}
+KINDS = {kind.name.lower() for kind in (*Kind, *ControlType) if kind < 8} - {
+    "control",
+    "merge",
+    "extended",
+}
+KINDS |= {"joiners", "members", "bundle", "lack", "part"}
 
 
 def test_the_file_is_what_the_code_writes():
@@ -113,7 +118,7 @@ def read_report(controller, data):
     if report.closes:
         report.verify_closing(served)
         return report, served.setup, []
-    return report, served.setup, report.rewards(served, np.array(_COMMITTED))
+    return report, served.setup, report.said(served, np.array(_COMMITTED)).rewards
 
 
 def check_position(controller, vector, data):

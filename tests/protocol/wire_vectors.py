@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from bitbandit_controller.receiver import ServedRound
+from bitbandit_controller.served_round import ServedRound
 from bitbandit_protocol.codes.bits import BitWriter
 from bitbandit_protocol.codes.randomness import word
 from bitbandit_protocol.codes.range_code import Code, Interval, read_symbols, write_symbols
+from bitbandit_protocol.link.budgeted import Totals, budgeted_reports, tally_report
 from bitbandit_protocol.link.checks import frame_digest
 from bitbandit_protocol.link.control import (
     MERGE_PREFIX,
@@ -27,6 +28,7 @@ from bitbandit_protocol.link.control import (
 )
 from bitbandit_protocol.link.frames import FROM_SETUP, VERSION, AgentsAre, Citation, Kind
 from bitbandit_protocol.link.parts import in_parts
+from bitbandit_protocol.link.report_frames import Word
 from bitbandit_protocol.link.reports import Report, closing_report, write_reports
 from bitbandit_protocol.link.rosters import Joiners, RosterMark
 from bitbandit_protocol.link.setup import Setup, StateKind
@@ -116,17 +118,28 @@ class Script:
         packed = state.packed.hex(" ")
         self.add("state", shows, frame, binding(self.setup, 0), number=number, state=packed)
 
-    def report(self, shows, number, rewards, merges=False):
+    def report(self, shows, number, rewards, merges=False, word=Word.MORE_MAY_COME):
         """`rewards` has None for an agent with none. Each part lists only those that it holds."""
         served, rewards = self.served[number], np.array(rewards, float)
-        for report in write_reports(served, rewards):
-            held = Report.read(report).rewards(served, rewards).tolist()
-            self.add(
-                *("report", shows, MERGE_PREFIX * merges + report, binding(self.setup, number)),
-                round=number,
-                merges=merges,
-                rewards=[None if np.isnan(each) else each for each in held],
-            )
+        if served.setup.reward_bits_per_agent:
+            reports = budgeted_reports(served, rewards)[0]
+        else:
+            reports = write_reports(served, rewards, word)
+        for report in reports:
+            self.add_report(shows, number, report, merges, rewards)
+
+    def add_report(self, shows, number, report, merges=False, staged=None):
+        said, more = Report.read(report).said(self.served[number], staged), {}
+        if inexact := said.inexact:
+            left_out = [] if inexact.is_tally else inexact.left_out.nonzero()[0].tolist()
+            more = {"count": inexact.totals.count, "sum": inexact.totals.sum, "left_out": left_out}
+        self.add(
+            *("report", shows, MERGE_PREFIX * merges + report, binding(self.setup, number)),
+            round=number,
+            merges=merges,
+            rewards=[None if np.isnan(each) else each for each in said.rewards.tolist()],
+            **more,
+        )
 
     def close(self, number):
         report, bound_to = closing_report(self.served[number]), binding(self.setup, number)
@@ -196,8 +209,15 @@ def _shares():
     script.round("a late frame", Kind.RAW, 16, 3, _raw("012"), cited=15)
     script.report("ones", 1, [1, 0])
     script.report("a fetch notice", 1, [None, None])
-    script.report("float32", 15, [0.5, None, 0])
-    script.report("float64", 300, [0.1, 1, 0])
+    script.report("decimals", 15, [0.37, None, 0])
+    script.report("float32", 15, [float(np.float32(1 / 3**0.5)), None, 0])
+    script.report("float64", 300, [2**-0.5, 1, 0])
+    script.report("float32 decimals", 300, np.array([0.37, 0.11, 0.5], np.float32))
+    script.report("slips", 300, [0.1 * 3, 0.7, 0.2])
+    script.report("a shared denominator", 6, np.arange(16) * 5 % 19 / 19)
+    script.report("ratios", 6, 1 / (3 + np.arange(16) ** 2))
+    script.report("repeated values", 6, [2**-0.5] * 14 + [3**-0.5, 0])
+    script.report("a final word", 1, [1, None], word=Word.FINAL)
     script.report("the merge prefix", 1, [1, 0], merges=True)
     script.close(1)
     script.resume()
@@ -234,6 +254,7 @@ def _options():
     write = _indices("1221" * 10, rest_samples=True)
     script.round("the frame cap, and a reserve", Kind.INDICES, 2, 40, write)
     script.round("a new salt", Kind.RAW, 3, 40, _given(""), salt=0xBEEF)
+    script.report("a complete round", 1, [1] * 40, word=Word.COMPLETE)
     script.report("a part, with a check of one byte", 2, [1, 0, 0, 1] * 10)
     return script
 
@@ -277,7 +298,7 @@ def _fleet():
     state = script.states[6]
     steps = Marginal(np.array([0, 15 << 20, 0, 1 << 20]))
     script.state("a fleet", 7, replace(state, fleet=replace(state.fleet, steps=steps)))
-    script.round("moves by steps", Kind.MOVES, 8, 14, _moves([0, 3], "21"))
+    script.round("moves by steps", Kind.MOVES, 8, 14, _moves([0, 3], "03"))
     script.round("a trellis by steps", Kind.TRELLIS, 9, 14, _given("b53c5a0f"))
     script.round(
         "indices in a fleet", Kind.INDICES, 10, 14, _indices("01401230123012", rest_samples=True)
@@ -306,8 +327,38 @@ def _fleet():
         SELF_CONTAINED,
         frames=[f.hex(" ") for f in frames],
     )
-    for part in in_parts(frames[1], 8):
-        script.add("part", "a cap of 8", part, SELF_CONTAINED, whole=frames[1].hex(" "))
+    for part in in_parts(frames[0], 22):
+        script.add("part", "a cap of 22", part, SELF_CONTAINED, whole=frames[0].hex(" "))
+    return script
+
+
+def _many_rewards():
+    script, places = Script(handle=8, token=12, name="m", unbounded_rewards=True), np.arange(64)
+    script.round("for its reports", Kind.RAW, 1, 64, _given(""))
+    script.round("a larger one", Kind.RAW, 2, 200, _given(""))
+    script.report("range-coded ones", 2, np.arange(200) * 7 % 10 > 2)
+    script.report(
+        "a Rice code",
+        1,
+        [3 + (n * 37 % 64 + 1).bit_length() ** 2 * n % 41 // (1 + n % 5) for n in range(64)],
+    )
+    script.report("an Exp-Golomb code", 1, 1 + places * 37 % 23 + (places == 9) * 10**9)
+    script.report("from the median", 1, 1000 + places * 37 % 41 + (places == 9) * -(10**6))
+    return script
+
+
+def _budgeted(name, handle, unbounded):
+    fields = {"unbounded_rewards": unbounded, "reward_bits_per_agent": 1.5}
+    script = Script(handle=handle, token=13, name=name, **fields)
+    rewards = np.arange(1, 65) ** 0.5 % 1
+    rewards[[3, 9]], rewards[5] = np.nan, 0
+    rewards[7] *= 1 + 40 * unbounded
+    for number, agents in enumerate((64, 12), 1):
+        script.round("for its reports", Kind.RAW, number, agents, _given(""))
+    script.report("exact within the budget", 1, rewards > 0.5)
+    script.report("rounded", 1, rewards)
+    script.report("bare", 2, rewards[:12])
+    script.add_report("a tally", 1, tally_report(script.served[1], Totals(2, 0.75)))
     return script
 
 
@@ -328,7 +379,18 @@ def _range_code(symbols, allowance_bytes, reserve):
 
 
 def text():
-    scripts = (_shares(), _trellis(), _codebooks(), _options(), _one_byte(), _capped(), _fleet())
+    scripts = (
+        _shares(),
+        _trellis(),
+        _codebooks(),
+        _options(),
+        _one_byte(),
+        _capped(),
+        _fleet(),
+        _many_rewards(),
+        _budgeted("r", 9, False),
+        _budgeted("u", 10, True),
+    )
     vectors = {
         "format": VERSION,
         "link_key": LINK_KEY,

@@ -22,7 +22,9 @@ def test_metrics_on_both_services(own_rig):
         3,
         rewards,
     )
-    assert maker["bitbandit_link_bytes_total", "m", "default", "to_controller", "header"] == 17
+    assert (
+        maker["bitbandit_link_bytes_total", "m", "default", "to_controller", "header"] == 7 + 6 + 5
+    )
     assert maker["bitbandit_request_seconds_count", "POST", "/v1/bandits/{name}/rounds", "201"] == 3
     assert (
         maker["bitbandit_socket_bytes_total", "sent"]

@@ -19,14 +19,16 @@ def test_both_ends_and_local_bandit_agree_on_every_round(rig):
         assert recorded["payload_bytes"] <= recorded["budget_bytes"] == 5
         assert sum(field["bits"] for field in recorded["fields"]) == 8 * recorded["frame_bytes"]
     assert sum(rewards) >= 38
-    assert rig.controller.get(f"{path}/rounds/latest").json() == {"round": 25, "actions": actions}
+    latest = rig.controller.get(f"{path}/rounds/latest").json()
+    assert 0 <= latest.pop("age_seconds") < 60
+    assert latest == {"round": 25, "actions": actions}
     assert rig.show(path)["rewards_counted"] == 1000
     wire = rig.show(f"{path}/wire")
     assert (
         wire["payload_bytes"]
         == wire["to_controller"]["indices"] + wire["to_controller"]["codebook"]
     )
-    assert wire["to_controller"]["header"] == 7 + 24 * 5
+    assert wire["to_controller"]["header"] == 7 + 24 * 5 + 1  # One frame begins the fleet.
     assert wire["as_raw_actions"]["bytes"] - 25 * 10 == wire["as_json"]["bytes"] - 25 * (40 * 4 + 1)
 
 

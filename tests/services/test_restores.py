@@ -212,7 +212,7 @@ def test_a_carried_round_does_not_pass_for_a_lost_one_with_the_same_actions(tmp_
 def test_a_late_retire_frame_of_a_lost_history_erases_nothing(tmp_path):
     with closing(Ends(tmp_path)) as ends:
         ends.restart(save_as="copy")
-        (lane,) = ends.maker.delete("x")
+        (lane,), _ = ends.maker.delete("x")
         late = ends.maker.next_entry(lane).body
         ends.restart(load="copy")
         ends.controller.receive((record := ends.decide("c")).frame, 0)

@@ -37,7 +37,7 @@ class LastAction(NamedTuple):
 def last_action(holdings: StoredHoldings, agent_id: str) -> LastAction:
     setup = holdings.held.setup
     if latest := holdings.latest_round():
-        served, received_at, _ = round_store.load(holdings, latest)
+        served, received_at, *_ = round_store.load(holdings, latest)
         if served.ids and (place := served.ids.places([agent_id])[0]) >= 0:
             return LastAction(latest, served.setup.actions[served.actions[place]], received_at)
     if row := holdings.transaction.row(_DEPARTED, handle=setup.handle, id=agent_id):

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from bitbandit_controller.receiver import Disputed, ServedRound
+from bitbandit_controller.receiver import Disputed
+from bitbandit_controller.served_round import ServedRound
 from bitbandit_controller.store import agents, round_store
 from bitbandit_controller.store.holdings import StoredHoldings
 from bitbandit_controller.store.migrations import SCHEMA
 from bitbandit_controller.store.registry import WAY_OUT, Registry
 from bitbandit_controller.store.round_store import Kept
 from bitbandit_controller.store.tables import OUTBOX, PARTS
-from bitbandit_protocol.arrays import Flags
+from bitbandit_protocol.arrays import Flags, Floats
 from bitbandit_protocol.errors import (
     Conflict,
     Invalid,
@@ -40,11 +41,13 @@ from bitbandit_protocol.link.control import (
 from bitbandit_protocol.link.frames import AgentsAre, Header
 from bitbandit_protocol.link.parts import PART_PREFIX, in_parts
 from bitbandit_protocol.link.reading import read_frame
+from bitbandit_protocol.link.report_frames import Word
 from bitbandit_protocol.link.reports import (
     Report,
     closing_report,
     rewards_in,
     whole_report,
+    within_cap,
     write_reports,
 )
 from bitbandit_protocol.link.rosters import Joiners, Members
@@ -71,8 +74,7 @@ def _lane(served: ServedRound) -> Lane:
 
 def _reported(entry: Entry, served: ServedRound) -> Flags:
     """The agents whose rewards a queued report holds."""
-    report = Report.read(entry.body)
-    return ~np.isnan(report.rewards(served))
+    return ~np.isnan(Report.read(entry.body).said(served).rewards)
 
 
 class Controller(DurableEndpoint):
@@ -264,8 +266,7 @@ class Controller(DurableEndpoint):
     def _fetched(self, holdings: StoredHoldings, number: int, now: float) -> Kept:
         if not (kept := round_store.load(holdings, number)).touched:
             self.clock.note(now)
-            notice_at = now + holdings.held.setup.notice_ms / 1000
-            round_store.save_outcome(holdings.transaction, kept.served, now, notice_at)
+            round_store.save_outcome(holdings.transaction, kept, now)
         return kept
 
     def reward(
@@ -276,35 +277,64 @@ class Controller(DurableEndpoint):
         The commit is not forced to disk: `outcome` does that before a caller answers 202.
         """
         with self._bandit(name, durable=False) as holdings:
-            transaction, held = holdings.transaction, holdings.held
-            lane = _lane(served := round_store.load(holdings, number).served)
-            offered = given.spread(served.agents, served.ids)
-            known, reports = served.rewards, served.report(offered)
+            transaction, kept = holdings.transaction, round_store.load(holdings, number)
+            lane, served, known = _lane(kept.served), kept.served, kept.served.rewards
+            reports = served.report(offered := given.spread(served.agents, served.ids), given.final)
             if known is not None and lane.peer != COLLECTOR:
-                # An earlier call's entry may be refused or merged, so it cannot answer for this
-                # call. Rewards that are still on their way go again, in this call's own report.
-                queued = self.outbox.of_round(transaction, lane, number)
-                unsure = np.isnan(known) | (number <= held.doubted_through)
-                for entry in queued:
-                    unsure |= _reported(entry, served)
-                if (unsure := unsure & ~np.isnan(offered)).any():
-                    reports = write_reports(served, np.where(unsure, offered, np.nan))
-            if not reports:
-                return lane, None
-            self.outbox.check_room(transaction, lane)
-            round_store.save_outcome(transaction, served, now)
-            return lane, self._queue(transaction, served, reports, number)
+                reports = (
+                    self._with_unsure(holdings, served, known, offered, given.final) or reports
+                )
+            if reports or served.rewards is not known:
+                self.clock.note(now)
+                self.outbox.check_room(transaction, lane)
+                round_store.save_outcome(transaction, kept, now)
+            if reports:
+                return lane, self._queue(transaction, served, reports, number)
+            is_held = served.is_open and served.setup.reward_bits_per_agent
+            return (lane._replace(peer=COLLECTOR) if is_held else lane), None
+
+    def _with_unsure(
+        self,
+        holdings: StoredHoldings,
+        served: ServedRound,
+        known: Floats,
+        offered: Floats,
+        final: bool,
+    ) -> list[bytes]:
+        """An earlier call's entry may be refused or merged, so it cannot answer for this call.
+
+        Rewards that may not have arrived go again, in this call's own reports.
+        """
+        queued = self.outbox.of_round(holdings.transaction, _lane(served), served.number)
+        is_doubted = served.number <= holdings.held.doubted_through
+        if served.setup.reward_bits_per_agent:
+            is_repeat = (~np.isnan(known) & ~np.isnan(offered)).any()
+            is_unsure = is_repeat and (queued or is_doubted) and not served.is_open
+            return served.budgeted_again() if is_unsure else []
+        unsure = np.isnan(known) | is_doubted
+        for entry in queued:
+            unsure |= _reported(entry, served)
+        if not (unsure := unsure & ~np.isnan(offered)).any():
+            return []
+        word = Word.FINAL if final else Word.MORE_MAY_COME
+        return write_reports(served, np.where(unsure, offered, np.nan), word)
 
     def _queue(
         self, transaction: Transaction, served: ServedRound, reports: list[bytes], number: int
     ) -> int:
         """`number` is the round that must be kept while they wait, or NO_ROUND."""
         lane, bound_to = _lane(served), binding(served.setup, served.number)
-        if lane.peer == COLLECTOR or len(reports) == 1:
-            return [self.outbox.put(transaction, lane, number, r, bound_to) for r in reports][-1]
-        # Parts and their commit are one entry, so that they are accepted or refused as one.
-        whole = whole_report(served, rewards_in(served, map(Report.read, reports[:-1])))
-        return self.outbox.put(transaction, lane, number, whole, bound_to, reports)
+        read = list(map(Report.read, reports))
+        if any(report.commits for report in read):
+            # Parts and their commit are one entry, so that they are accepted or refused as one.
+            rewards = rewards_in(served, (each for each in read if each.awaits_commit(served)))
+            whole = whole_report(served, rewards, read[-1].word)
+            return self.outbox.put(transaction, lane, number, whole, bound_to, reports)
+        for report in reports:
+            for message in within_cap(served.setup, report):
+                binds = bound_to if message is report else SELF_CONTAINED
+                entry_id = self.outbox.put(transaction, lane, number, message, binds)
+        return entry_id
 
     def due_bandits(self, now: float) -> list[int]:
         with self.database.transaction() as transaction:
@@ -315,11 +345,13 @@ class Controller(DurableEndpoint):
             if not round_store.due_notices(transaction, handle, math.inf):
                 return
             held = self._registry.get(transaction, handle)
-            round_store.shorten_waits(transaction, handle, now + held.setup.notice_ms / 1000)
+            wait_seconds = 2 * held.setup.notice_ms / 1000
+            round_store.shorten_waits(transaction, handle, now + wait_seconds)
             for number in round_store.due_notices(transaction, handle, now):
-                served = round_store.load(StoredHoldings(transaction, held), number).served
-                round_store.save_outcome(transaction, served, now)
-                self._queue(transaction, served, served.fetch_notice(), number)
+                kept = round_store.load(StoredHoldings(transaction, held), number)
+                reports = kept.served.wait_ends()
+                round_store.save_outcome(transaction, kept, now)
+                self._queue(transaction, kept.served, reports, number)
 
     def refused(self, entry: Entry, refusal: Refusal) -> None:
         with self._locked(entry.lane.handle) as transaction:
@@ -329,17 +361,15 @@ class Controller(DurableEndpoint):
             if promised and isinstance(refusal, Conflict) and not Report.read(entry.body).merges:
                 # The caller was promised these rewards, so those with no conflict must still count.
                 self.outbox.forget_refusal(transaction, entry.id)
-                *parts, last = entry.messages
+                merging = [MERGE_PREFIX + message for message in entry.messages]
                 again = entry.round, MERGE_PREFIX + entry.body, entry.bound_to
-                self.outbox.put(
-                    transaction, entry.lane, *again, [*parts, MERGE_PREFIX + last], True
-                )
+                self.outbox.put(transaction, entry.lane, *again, merging, True)
                 return
             # The round may have been withdrawn, and a closing report has none.
             with suppress(Unknown, Pruned):
                 holdings = self._holdings(transaction, entry.lane.handle)
                 served = round_store.load(holdings, entry.round).served
-                if served.rewards is not None:
+                if served.rewards is not None and not served.setup.reward_bits_per_agent:
                     # Forget them, so that a repeat is put to the decision maker again.
                     served.rewards[_reported(entry, served)] = np.nan
                     round_store.save_rewards(transaction, served)

@@ -28,6 +28,7 @@ def _to_schema_2(operations: "Operations") -> None:
         "bandits", sa.Column("untold", sa.BigInteger, nullable=False, server_default="0")
     )
     operations.add_column("bandits", sa.Column("nonces", sa.LargeBinary))
+    operations.add_column("outcomes", sa.Column("spending", sa.LargeBinary))
     operations.add_column("states", sa.Column("logged_at", sa.BigInteger))
     operations.create_table(
         "members", key("handle"), key("number"), column("frame", sa.LargeBinary)

@@ -1,15 +1,18 @@
 """Rounds and their rewards on the controller's disk."""
 
+import struct
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from bitbandit_controller.receiver import ServedRound
+from bitbandit_controller.served_round import ServedRound, Spending
 from bitbandit_controller.store.holdings import Registered, StoredHoldings
 from bitbandit_controller.store.registry import WAY_OUT
 from bitbandit_controller.store.tables import OUTBOX, bandits, outcomes, rounds
+from bitbandit_protocol.codes.bits import joined, split
 from bitbandit_protocol.codes.reward_values import pack_rewards, unpack_rewards
 from bitbandit_protocol.errors import Pruned, Unknown
+from bitbandit_protocol.link.budgeted import Totals
 from bitbandit_protocol.payloads.shared_round import SharedRound
 from bitbandit_protocol.retention import FINISHED, PRUNED_AT_ONCE, UNFINISHED, KeptRound, prunable
 from bitbandit_protocol.rewards import missing_count
@@ -18,13 +21,14 @@ from bitbandit_serving.storage import blobs
 from bitbandit_serving.storage.database import Transaction, left_joined, matching, updating
 
 _FEWEST_CLOSED_AT_ONCE = 8
+_SPENT = struct.Struct(">QQd")
 _KEYS = ("handle", "number")
 _JOINED = left_joined(rounds, outcomes, _KEYS)
 _ROUND = (
     sa.select(
         *(rounds.c.setup_version, rounds.c.frame, rounds.c.actions),
         *(rounds.c.ids, rounds.c.received_at),
-        *(outcomes.c.touched_at, outcomes.c.rewards),
+        *outcomes.c["touched_at", "notice_at", "spending", "rewards"],
     )
     .select_from(_JOINED)
     .where(matching(rounds, *_KEYS))
@@ -80,6 +84,7 @@ class Kept(NamedTuple):
     received_at: float
     # Whether it was fetched or rewarded before.
     touched: bool = False
+    wait_ends_at: float | None = None
 
 
 def load(holdings: StoredHoldings, number: int) -> Kept:
@@ -87,7 +92,8 @@ def load(holdings: StoredHoldings, number: int) -> Kept:
     if (row := transaction.row(_ROUND, handle=held.setup.handle, number=number)) is None:
         refuse_if_pruned(held, number)
         raise Unknown(f"this controller has no round {number} of {held.setup.name!r}")
-    version, frame, packed_actions, packed_ids, received_at, touched_at, packed_rewards = row
+    version, frame, packed_actions, packed_ids, received_at, *outcome = row
+    touched_at, notice_at, spending, packed_rewards = outcome
     actions = blobs.unpack(packed_actions)["actions"]
     rewards = packed_rewards and unpack_rewards(packed_rewards, len(actions))
     served = ServedRound(number, held.setup_version(version), frame, actions, rewards)
@@ -96,7 +102,12 @@ def load(holdings: StoredHoldings, number: int) -> Kept:
         roster = holdings.roster(mark)
         assert roster, "a roster is kept as long as its rounds"
         served.ids = RoundIds(roster, mark, slots)
-    return Kept(served, received_at, touched_at is not None)
+    served.is_open = touched_at is None or notice_at is not None
+    if spending:
+        head, *reports = split(spending)
+        payload_bytes, *tally = _SPENT.unpack(head)
+        served.spending = Spending(payload_bytes, Totals(*tally), reports)
+    return Kept(served, received_at, touched_at is not None, notice_at)
 
 
 def add(transaction: Transaction, served: ServedRound, now: float) -> None:
@@ -114,11 +125,15 @@ def add(transaction: Transaction, served: ServedRound, now: float) -> None:
     )
 
 
-def save_outcome(
-    transaction: Transaction, served: ServedRound, now: float, notice_at: float | None = None
-) -> None:
-    row = _rewards_row(served)
-    transaction.put(_UPDATE_OUTCOME, _INSERT_OUTCOME, touched_at=now, notice_at=notice_at, **row)
+def save_outcome(transaction: Transaction, kept: Kept, now: float) -> None:
+    """The round's wait starts, if it is open and has none."""
+    served, spending, packed = kept.served, kept.served.spending, None
+    notice_at = (kept.wait_ends_at or now + served.wait_seconds) if served.is_open else None
+    if spending.reports:
+        head = _SPENT.pack(spending.payload_bytes, spending.tally.count, spending.tally.sum)
+        packed = joined([head, *spending.reports])
+    row = _rewards_row(served) | {"touched_at": now, "notice_at": notice_at, "spending": packed}
+    transaction.put(_UPDATE_OUTCOME, _INSERT_OUTCOME, **row)
 
 
 def save_rewards(transaction: Transaction, served: ServedRound) -> None:

@@ -60,7 +60,7 @@ departures = sa.Table(
     column("action", sa.Text),
     column("received_at", sa.Double),
 )
-# A round has a row here once it is fetched or rewarded. `notice_at` is when to report the fetch.
+# A round has a row here once it is fetched or rewarded. `notice_at` is when its wait ends.
 outcomes = sa.Table(
     "outcomes",
     TABLES,
@@ -70,6 +70,7 @@ outcomes = sa.Table(
     column("notice_at", sa.Double, nullable=True, index=True),
     column("complete", sa.Integer),
     column("rewards", sa.LargeBinary, nullable=True),
+    column("spending", sa.LargeBinary, nullable=True),
 )
 OUTBOX, ROSTERS, STATE_LOG = Outbox(TABLES), RosterStore(TABLES), StateLog(TABLES)
 PARTS = PartStore(TABLES)

@@ -9,6 +9,7 @@ from pydantic_core import to_json
 
 from bitbandit_decision_maker.coding.scheme import Scheme
 from bitbandit_decision_maker.request.features import object_of_name
+from bitbandit_decision_maker.round.outcome import LEFT_OUT, ROUNDED, Outcome
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes.randomness import SCALE
@@ -48,11 +49,17 @@ class RoundRows:
         self._record, self._policies = record, played_policies(record, scheme)
         places = {name: place for place, name in enumerate(record.setup.actions)}
         self._actions = np.array([places.get(name, -1) for name in action_names])[record.actions]
-        given = np.full(record.agents, np.nan) if record.rewards is None else record.rewards
-        missing, default = np.isnan(given), record.applied_default
-        self._rewards = given if default is None else np.where(missing, default, given)
-        status = "default" if default is not None else "ignored" if record.settled else "waiting"
-        self._statuses = np.where(missing, status, "given")
+        outcome = record.outcome or Outcome.of(np.full(record.agents, np.nan))
+        self._rewards = np.where(outcome.defaulted, outcome.default or 0, outcome.rewards)
+        is_missing = np.isnan(self._rewards)
+        statuses = {
+            "default": outcome.defaulted,
+            "rounded": outcome.has(ROUNDED),
+            "given": ~is_missing,
+            "left-out": outcome.has(LEFT_OUT),
+        }
+        otherwise = "ignored" if record.settled else "waiting"
+        self._statuses = np.select(list(statuses.values()), list(statuses), otherwise)
 
     def csv(self, start: int, stop: int) -> bytes:
         record, part = self._record, slice(start, stop)

@@ -1,6 +1,7 @@
 """The decision maker's REST API: bandits, rounds and rewards."""
 
 import asyncio
+import json
 import re
 import time
 from collections.abc import Callable
@@ -30,7 +31,10 @@ from bitbandit_serving.web.server import Server
 
 BANDIT_PATH = "/v1/bandits/{name}"
 _NEW_BANDIT = {"name": "ads", "actions": ["red", "green", "blue"], "bits_per_agent": 1}
-_NEW_ROUND = {"contexts": ["mobile", "desktop", "mobile", "tablet"]}
+_NEW_ROUND = {
+    "contexts": ["mobile", "desktop", "mobile", "tablet"],
+    "ids": ["roof", "hall", "yard", "gate"],
+}
 _KEY = Header(min_length=1, max_length=MAX_NAME_CHARACTERS, pattern=r"^[^\x00]+$")
 # A round is played again if the ends find that their histories differ while it is on its way.
 _REPLAYS = 2
@@ -219,5 +223,9 @@ def add_bandit_routes(server: Server, end: DecisionMaker) -> None:
         return await shown(server, end, name, views.wire_view)
 
     @app.delete(BANDIT_PATH, tags=["bandits"], status_code=204)
-    async def delete_bandit(name: BanditName) -> None:
-        await announce(await run(lambda: end.delete(name), name))
+    async def delete_bandit(name: BanditName, response: Response) -> None:
+        """With external delivery, the header `Bitbandit-Messages` has what to carry."""
+        queued, setups = await run(lambda: end.delete(name), name)
+        await announce(queued)
+        if carried := views.retire_messages(setups, end.link_key):
+            response.headers[media.MESSAGES_HEADER] = json.dumps(carried)

@@ -16,6 +16,7 @@ from bitbandit_decision_maker.store import repairs, round_store
 from bitbandit_decision_maker.store.session import Session
 from bitbandit_decision_maker.store.tables import OUTBOX
 from bitbandit_protocol.codes.budget import budget_bytes
+from bitbandit_protocol.link.control import RetireFrame
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_serving.storage.outbox import Lane
@@ -52,6 +53,14 @@ def messages_of(setup: Setup, frames: Iterable[bytes], key: LinkKey) -> list[str
     """Control frames as a user carries them."""
     parts = (part for frame in frames for part in on_the_link(setup, frame))
     return [_base64(key.seal(part, SELF_CONTAINED)) for part in parts]
+
+
+def retire_messages(setups: list[Setup], key: LinkKey) -> dict[str, list[str]]:
+    return {
+        setup.controller: messages_of(setup, [RetireFrame(setup.handle, setup.token).pack()], key)
+        for setup in setups
+        if setup.external
+    }
 
 
 def sealed_frame(record: Round, key: LinkKey) -> bytes:

@@ -7,16 +7,25 @@ import numpy as np
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.round.lift import Lift
 from bitbandit_decision_maker.round.outage import Reporting
+from bitbandit_decision_maker.round.outcome import LEFT_OUT, OVER, ROUNDED, TALLY, TAUGHT, Outcome
 from bitbandit_decision_maker.round.record import Round
-from bitbandit_protocol.arrays import Floats
+from bitbandit_protocol.arrays import Flags, Floats
+from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.link.budgeted import Budgeted, Totals
+from bitbandit_protocol.link.report_frames import Word
+from bitbandit_protocol.link.reports import Said
 from bitbandit_protocol.payloads.uniform_play import held_out
 from bitbandit_protocol.rest.settings import Settings
 from bitbandit_protocol.rewards import check_range, merged, missing_count, new_rewards
 
+_ALL = slice(None)
+# A mark that lasts only until the learner is given the default.
+_TO_DEFAULT = np.uint8(0x80)
+
 
 @dataclass
 class Ledger:
-    """Totals move as soon as a reward is accepted. Evidence waits for the whole round.
+    """Totals move as soon as a reward is accepted. Evidence waits until an agent's wait is over.
 
     Were the first rewards learned at once, a caller who reports clicks first would make whatever
     was played most look perfect.
@@ -27,54 +36,134 @@ class Ledger:
     lift: Lift = field(default_factory=Lift)
     reporting: Reporting = field(default_factory=Reporting)
 
-    def accept(
-        self, record: Round, offered: Floats, settings: Settings, now: float
-    ) -> Evidence | None:
+    def accept(self, record: Round, said: Said, settings: Settings, now: float) -> list[Evidence]:
         """Take rewards, or with none just the news that the round's actions were fetched."""
-        check_range(offered, record.setup.unbounded_rewards, record.ids)
-        new = new_rewards(record.rewards, offered, record.ids)
-        given = new[~np.isnan(new)] if missing_count(new) else new
-        if len(given) and record.was_left_out:
+        new, known = _news(record, said), record.outcome
+        before = known.counted if known else Totals()
+        outcome = record.outcome = known or _begun(record, new)
+        has_news = bool(said.inexact) or missing_count(new) < len(new)
+        if known and has_news and record.settled and not before.count:
             # Nothing was learned from the round, so its wait can start again.
-            record.settled = False
-        record.rewards = merged(record.rewards, new)
-        self.reward_sum += float(given.sum())
-        if record.applied_default is None:
-            self.rewards_counted += len(given)
-        else:
-            self.reward_sum -= record.applied_default * len(given)
+            record.settled, outcome.marks[:] = False, 0
         if record.settled:
-            self.reporting.reported += len(given)
-            return self._evidence(record, new, record.applied_default) if len(given) else None
-        if record.due_at is None:
+            self.reporting.reported += len(new) - missing_count(new)
+        replaced = outcome.has(TAUGHT) & ~np.isnan(new) if known else None
+        outcome.rewards = merged(known.rewards if known else None, new)
+        outcome.is_timed |= said.is_direct
+        if said.inexact:
+            _note_rounding(outcome, said, said.inexact, new)
+        if not record.settled and record.due_at is None:
             # The controller tells of a fetch half a wait after it, and a round may arrive late.
             wait = settings.reward_wait_seconds
             record.due_at = max(min(record.decided_at, now) + wait, now + wait / 2)
-        complete = len(given) == record.agents or not missing_count(record.rewards)
-        return self.settle(record, settings) if complete or record.due_at <= now else None
 
-    def settle(self, record: Round, settings: Settings) -> Evidence:
-        rewards = np.full(record.agents, np.nan) if record.rewards is None else record.rewards
-        default = settings.default_reward
-        record.settled, record.due_at, count = True, None, missing_count(rewards)
-        record.rewards = rewards
-        is_outage = self.reporting.is_outage(record.agents, record.agents - count)
-        if default is not None and count and not is_outage:
-            rewards = np.where(np.isnan(rewards), default, rewards)
-            record.applied_default = default
-            self.rewards_counted += count
-            self.reward_sum += default * count
-        return self._evidence(record, rewards, None)
+        if said.word == Word.FINAL and not (said.inexact and said.inexact.is_tally):
+            self._end_wait(record, said.span, settings.default_reward)
+        elif said.word == Word.COMPLETE or not missing_count(outcome.rewards):
+            self._end_wait(record, _ALL, None, is_complete=True)
+        elif record.due_at is not None and record.due_at <= now:
+            self._time_out(record, settings)
+        return self._taught(record, before, replaced)
 
-    def _evidence(self, record: Round, rewards: Floats, replacing: float | None) -> Evidence:
+    def settle(self, record: Round, settings: Settings) -> list[Evidence]:
+        """End a round's wait, since its time is up."""
+        record.outcome = record.outcome or _begun(record, np.full(record.agents, np.nan))
+        before = record.outcome.counted
+        self._time_out(record, settings)
+        return self._taught(record, before, None)
+
+    def _time_out(self, record: Round, settings: Settings) -> None:
+        outcome = record.outcome
+        assert outcome
+        if outcome.is_timed:
+            self._end_wait(record, _ALL, settings.default_reward)
+            return
+        # With no word from the controller, a missing reward may only be lost. Those that came are
+        # a fair sample, unless this caller leaves out its failures.
+        record.settled, record.due_at = True, None
+        if (
+            settings.default_reward is None
+            or self.reporting.reports_all
+            or not self.reporting.agents
+        ):
+            outcome.marks[~np.isnan(outcome.rewards)] |= OVER
+
+    def _end_wait(
+        self, record: Round, span: slice, default: float | None, is_complete: bool = False
+    ) -> None:
+        outcome = record.outcome
+        assert outcome
+        ending = outcome.marks[span] & OVER == 0
+        if not ending.any():
+            return
+        outcome.marks[span] |= OVER
+        if outcome.has(OVER).all():
+            record.settled, record.due_at = True, None
+            given = record.agents if is_complete else outcome.given.count
+            if self.reporting.is_outage(record.agents, given) or given == record.agents:
+                return
+        if default is not None:
+            outcome.default = default if outcome.default is None else outcome.default
+            has_none = ending & np.isnan(outcome.rewards[span]) & ~outcome.has(LEFT_OUT)[span]
+            outcome.marks[span][has_none] |= _TO_DEFAULT
+
+    def _taught(self, record: Round, before: Totals, replaced: Flags | None) -> list[Evidence]:
+        """Move the totals, and return what the learner lacks of agents whose wait is over."""
+        outcome = record.outcome
+        assert outcome
+        rewards, evidence = outcome.rewards, []
+        if replaced is not None and replaced.any():
+            evidence.append(
+                self._evidence(record, np.where(replaced, rewards, np.nan), outcome.default)
+            )
+        if outcome.default is not None:
+            rewards = np.where(outcome.has(_TO_DEFAULT), outcome.default, rewards)
+        ready = (outcome.marks & (OVER | TAUGHT) == OVER) & ~np.isnan(rewards)
+        if ready.any():
+            outcome.marks = outcome.marks & ~_TO_DEFAULT | TAUGHT * ready
+            evidence.append(
+                self._evidence(record, rewards if ready.all() else np.where(ready, rewards, np.nan))
+            )
+        after = outcome.counted
+        self.rewards_counted += after.count - before.count
+        self.reward_sum += after.sum - before.sum
+        return evidence
+
+    def _evidence(self, record: Round, rewards: Floats, replacing: float | None = None) -> Evidence:
         setup = record.setup
         if setup.holdout_parts:
             self.lift.add(held_out(setup, record.number, record.agents), rewards, replacing)
-        return Evidence.of(
-            record.number,
-            record.contexts,
-            record.actions,
-            rewards,
-            setup.unbounded_rewards,
-            replacing,
-        )
+        played = record.number, record.contexts, record.actions
+        return Evidence.of(*played, rewards, setup.unbounded_rewards, replacing)
+
+
+def _begun(record: Round, rewards: Floats) -> Outcome:
+    (outcome := Outcome.of(rewards)).is_timed = not record.setup.defaults_need_word
+    return outcome
+
+
+def _news(record: Round, said: Said) -> Floats:
+    """The rewards that are not known yet. Any refusal comes from here, before anything changes."""
+    setup, known = record.setup, record.outcome
+    if said.is_direct and setup.reward_bits_per_agent:
+        raise Invalid("this round has reward_bits_per_agent, so give its rewards to the controller")
+    if not said.inexact:
+        check_range(said.rewards, setup.unbounded_rewards, record.ids)
+        return new_rewards(known.rewards if known else None, said.rewards, record.ids)
+    if not known:
+        return said.rewards
+    return np.where(
+        np.isnan(known.rewards) & (said.span.start not in known.exact), said.rewards, np.nan
+    )
+
+
+def _note_rounding(outcome: Outcome, said: Said, inexact: Budgeted, new: Floats) -> None:
+    assert inexact.totals
+    key = TALLY if inexact.is_tally else said.span.start
+    if key not in outcome.exact and inexact.left_out is not None:
+        outcome.marks[~np.isnan(new)] |= ROUNDED
+        outcome.marks[said.span][inexact.left_out] |= LEFT_OUT
+    # A repeat may come late, and the count only ever grows.
+    outcome.exact[key] = max(
+        outcome.exact.get(key, Totals()), inexact.totals, key=lambda t: t.count
+    )

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.round_request import RoundRequest
-from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_decision_maker.round.outcome import Outcome
+from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.errors import Conflict, Pruned, Refusal, Unknown
 from bitbandit_protocol.link.control import read_control
 from bitbandit_protocol.link.frames import AgentsAre, Header
@@ -16,7 +15,6 @@ from bitbandit_protocol.link.rosters import Members
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.decoding import decode
 from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound, State
-from bitbandit_protocol.rewards import missing_count
 from bitbandit_protocol.roster import RoundIds
 
 
@@ -25,7 +23,7 @@ class Round:
     """`actions` are permanent ids, so the round keeps its meaning when the live list changes.
 
     Its rewards reach the learner together, once all are in or the wait is over. It is `settled`
-    from then on, and `applied_default` is what its missing rewards counted as.
+    from then on.
     """
 
     number: int
@@ -41,10 +39,9 @@ class Round:
     # The other control frames that went before its frame: a set-up, ids and members.
     prelude: Sequence[bytes] = ()
     ids: RoundIds | None = None
-    rewards: Floats | None = None
+    outcome: Outcome | None = None
     due_at: float | None = None
     settled: bool = False
-    applied_default: float | None = None
     # Whether its controller is known not to have it.
     withdrawn: bool = False
 
@@ -53,23 +50,9 @@ class Round:
         return len(self.actions)
 
     @property
-    def was_left_out(self) -> bool:
-        """Whether it settled with neither a reward nor a default, as in an outage."""
-        return self.settled and not len(self.counted_rewards())
-
-    @property
     def request(self) -> RoundRequest:
         ids = self.ids.names if self.ids else None
         return RoundRequest(self.contexts, self.setup.controller, ids)
-
-    def counted_rewards(self) -> Floats:
-        """Those given, and the defaults applied."""
-        assert self.rewards is not None
-        if not missing_count(self.rewards):
-            return self.rewards
-        if self.applied_default is None:
-            return self.rewards[~np.isnan(self.rewards)]
-        return np.nan_to_num(self.rewards, nan=self.applied_default)
 
     @property
     def header(self) -> Header:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from bitbandit_decision_maker.coding.scheme import Scheme
 from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.link.budgeted import LEAST_PUSHED_CAP_BYTES
 from bitbandit_protocol.link.frames import FROM_SETUP, AgentsAre, Citation
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.rest.settings import Settings
@@ -71,7 +72,14 @@ def setup_from(
         holdout_parts=holdout_parts,
         exploration_parts=exploration_parts,
         uniform_actions=tuple(safe_actions(settings)) if holdout_parts or exploration_parts else (),
+        reward_bits_per_agent=settings.reward_bits_per_agent,
         notice_ms=max(1, round(settings.reward_wait_seconds * 1000 / 2)),
     )
     check_cap(setup, 1, tag_bytes)
+    is_tight = (setup.max_frame_bytes or LEAST_PUSHED_CAP_BYTES) < LEAST_PUSHED_CAP_BYTES
+    if setup.reward_bits_per_agent and is_tight and not setup.external:
+        raise Invalid(
+            f"with reward_bits_per_agent, max_frame_bytes must be at least "
+            f"{LEAST_PUSHED_CAP_BYTES + tag_bytes}, unless delivery is external"
+        )
     return scheme.adjusted(setup, settings)

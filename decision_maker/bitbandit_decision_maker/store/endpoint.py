@@ -18,12 +18,15 @@ from bitbandit_decision_maker.store.session import Session
 from bitbandit_decision_maker.store.tables import OUTBOX, PARTS
 from bitbandit_protocol.errors import Conflict, Invalid, MissingState, Pruned, Refusal, Unknown
 from bitbandit_protocol.link.control import (
+    Bundle,
     Lack,
     PositionReport,
     read_answer,
 )
 from bitbandit_protocol.link.parts import PART_PREFIX
-from bitbandit_protocol.link.reports import Report
+from bitbandit_protocol.link.report_frames import Word
+from bitbandit_protocol.link.reports import Report, Said
+from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.rest.settings import Settings
 from bitbandit_protocol.rewards import GivenRewards
@@ -96,10 +99,11 @@ class DecisionMaker(DurableEndpoint):
             announcing.resume(session)
             self.store.resumed.add(session.handle)
 
-    def delete(self, name: str) -> Queued:
+    def delete(self, name: str) -> tuple[Queued, list[Setup]]:
+        """Also returns the set-ups that were in force."""
         with self.store.erasing(name) as (transaction, setups):
             self.faults.pop(name, None)
-            return announcing.retire(transaction, setups)
+            return announcing.retire(transaction, setups), setups
 
     def _check_budgets(self, controller_bits: Mapping[str, float]) -> None:
         for controller in controller_bits:
@@ -166,7 +170,9 @@ class DecisionMaker(DurableEndpoint):
         self.clock.note(now)
         with self.store.open(name) as session:
             record = round_store.load(session, number)
-            intake.take_rewards(session, record, given.spread(record.agents, record.ids), now)
+            word = Word.FINAL if given.final else Word.MORE_MAY_COME
+            said = Said(given.spread(record.agents, record.ids), word, is_direct=True)
+            intake.take_rewards(session, record, said, now)
 
     def receive(self, sealed: bytes, now: float, carried: bool = False) -> None:
         """Take a report. One that was `carried` by hand, or asks to merge, is never all lost."""
@@ -175,10 +181,14 @@ class DecisionMaker(DurableEndpoint):
         if data.startswith(PART_PREFIX) or read_answer(data):
             self.link_key.verify(sealed, SELF_CONTAINED)
             if data.startswith(PART_PREFIX):
-                PARTS.take(self.database, data, self._take_answer)
+                PARTS.take(self.database, data, partial(self._take_answer, now=now))
             else:
-                self._take_answer(data)
-            return
+                self._take_answer(data, now)
+        else:
+            self._take_report(data, now, carried, sealed)
+
+    def _take_report(self, data: bytes, now: float, carried: bool, sealed: bytes | None) -> None:
+        """`sealed` is None if it came inside a frame whose tag has been verified."""
         report, refusal = Report.read(data), None
         # Word that a round is closed needs no round to land on.
         harmless = (Unknown, Pruned) if report.closes else ()
@@ -187,22 +197,25 @@ class DecisionMaker(DurableEndpoint):
             self.store.open(report.handle, _REPORT_PATIENCE_SECONDS) as session,
         ):
             record = round_store.load(session, report.round)
-            self.link_key.verify(sealed, binding(record.setup, record.number))
+            if sealed:
+                self.link_key.verify(sealed, binding(record.setup, record.number))
             refusal = intake.take_report(session, record, report, carried or report.merges, now)
         if refusal:
             raise refusal
 
-    def _take_answer(self, data: bytes) -> None:
-        with suppress(Unknown):
-            match answer := read_answer(data):
-                case PositionReport():
-                    with self.store.open(answer.position.handle) as session:
-                        histories.take_position(session, answer)
-                case Lack():
-                    with self.store.open(answer.handle) as session:
-                        repairs.take_lack(session, answer)
-                case None:
-                    raise Invalid("these parts make a frame for a controller")
+    def _take_answer(self, data: bytes, now: float) -> None:
+        match answer := read_answer(data):
+            case PositionReport():
+                with suppress(Unknown), self.store.open(answer.position.handle) as session:
+                    histories.take_position(session, answer)
+            case Lack():
+                with suppress(Unknown), self.store.open(answer.handle) as session:
+                    repairs.take_lack(session, answer)
+            case Bundle():
+                for report in answer.frames:
+                    self._take_report(report, now, carried=True, sealed=None)
+            case None:
+                raise Invalid("these parts make a frame for a controller")
 
     def due_bandits(self, now: float) -> list[int]:
         with self.database.transaction() as transaction:

@@ -35,6 +35,6 @@ def import_once(session: Session, request: ImportRequest) -> dict[str, Any]:
         bandit.rounds, ContextTable(request.contexts), origin=request.origin, **cells
     )
     rows = bandit.warm_start(evidence, partial(round_store.unlearned, session))
-    session.save_evidence(evidence)
+    session.save_evidence([evidence])
     session.transaction.write(_INSERT, row_count=min(rows, MAX_ROUND), **place)
     return {"rows": rows, "counted": True}

@@ -6,20 +6,24 @@ from bitbandit_decision_maker.round.record import Round
 from bitbandit_decision_maker.store import round_store
 from bitbandit_decision_maker.store.session import Session
 from bitbandit_decision_maker.store.tables import OUTBOX
-from bitbandit_protocol.arrays import Floats
 from bitbandit_protocol.errors import Conflict, Invalid, Pruned, Refusal, Unavailable
-from bitbandit_protocol.link.reports import Report
+from bitbandit_protocol.link.reports import Report, Said
 from bitbandit_protocol.rewards import conflicts
 from bitbandit_serving.storage.outbox import Lane
 
 
-def take_rewards(session: Session, record: Round, rewards: Floats, now: float) -> bool:
+def _progress(record: Round) -> object:
+    """Something that differs whenever a round's outcome has changed."""
+    outcome = record.outcome
+    return outcome and (outcome.given, outcome.marks.tobytes(), outcome.is_timed, record.due_at)
+
+
+def take_rewards(session: Session, record: Round, said: Said, now: float) -> bool:
     """Returns whether they told anything new."""
-    known, controller = record.rewards, record.setup.controller
+    known, controller = _progress(record), record.setup.controller
     confirmed = session.bandit.channels[controller].state_number
-    evidence = session.bandit.reward(record, rewards, now)
-    assert record.rewards is not None
-    is_news = known is None or evidence or not np.array_equal(known, record.rewards, equal_nan=True)
+    evidence = session.bandit.reward(record, said, now)
+    is_news = evidence or _progress(record) != known
     if is_news:
         round_store.save_outcome(session, record)
         session.save_evidence(evidence)
@@ -62,11 +66,11 @@ def _count_report(
     else:
         _check_was_sent(session, record)
         staged = round_store.staged_rewards(session, record) if report.commits else None
-        rewards = report.rewards(record, staged)
-        if record.rewards is not None and lenient:
-            disputed = int(np.count_nonzero(clashes := conflicts(record.rewards, rewards)))
-            rewards[clashes] = np.nan
-        is_news = take_rewards(session, record, rewards, now)
+        said = report.said(record, staged)
+        if record.outcome and lenient and not said.inexact:
+            clashes = conflicts(record.outcome.rewards, said.rewards)
+            disputed, said.rewards[clashes] = int(np.count_nonzero(clashes)), np.nan
+        is_news = take_rewards(session, record, said, now)
     size_bytes, tag_bytes = len(report.data) + report.merges, session.bandit.tag_bytes
     if is_news:
         channel.meter.count_report(size_bytes, tag_bytes)

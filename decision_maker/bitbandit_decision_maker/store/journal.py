@@ -4,6 +4,7 @@ A round appends only its own evidence. A new snapshot replaces the journal once 
 the last one, so writing costs a constant per round and a restart never replays much.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
@@ -49,13 +50,16 @@ class Journal:
     def restored(cls, handle: int, saved: Document) -> "Journal":
         return cls(handle, saved["position"], saved["snapshot_bytes"], saved["evidence_bytes"])
 
-    def append(self, transaction: Transaction, learner: Learner, evidence: Evidence) -> None:
+    def append(
+        self, transaction: Transaction, learner: Learner, evidence: Sequence[Evidence]
+    ) -> None:
         """Record evidence that `learner` has just learned."""
-        blob = blobs.pack(evidence_document(evidence))
-        self.evidence_bytes += len(blob) + _ENTRY_OVERHEAD_BYTES
-        if self.evidence_bytes > max(self.snapshot_bytes, _SMALLEST_JOURNAL_BYTES):
+        packed = [blobs.pack(evidence_document(each)) for each in evidence]
+        self.evidence_bytes += sum(len(blob) + _ENTRY_OVERHEAD_BYTES for blob in packed)
+        if packed and self.evidence_bytes > max(self.snapshot_bytes, _SMALLEST_JOURNAL_BYTES):
             self.snapshot(transaction, learner)
-        else:
+            return
+        for blob in packed:
             self._insert(transaction, blob, is_snapshot=False)
 
     def snapshot(self, transaction: Transaction, learner: Learner) -> None:

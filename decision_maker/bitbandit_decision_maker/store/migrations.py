@@ -29,6 +29,7 @@ def _to_schema_2(operations: "Operations") -> None:
     operations.add_column(
         "outcomes", sa.Column("complete", sa.Integer, nullable=False, server_default="0")
     )
+    operations.add_column("outcomes", sa.Column("marks", sa.LargeBinary))
     operations.add_column("rounds", sa.Column("logged_at", sa.BigInteger))
     operations.add_column("rounds", sa.Column("prelude", sa.LargeBinary))
     operations.create_table("withdrawn", key("handle"), key("number"))

@@ -1,5 +1,6 @@
 """Rounds and their rewards on the decision maker's disk."""
 
+import zlib
 from collections.abc import Iterator
 from functools import cache
 
@@ -8,8 +9,14 @@ import sqlalchemy as sa
 
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.request.round_request import RoundRequest
+from bitbandit_decision_maker.round.outcome import Outcome
 from bitbandit_decision_maker.round.record import Round, missing_round
-from bitbandit_decision_maker.snapshot import table_document, table_from
+from bitbandit_decision_maker.snapshot import (
+    marks_document,
+    restore_marks,
+    table_document,
+    table_from,
+)
 from bitbandit_decision_maker.store import fleet_store
 from bitbandit_decision_maker.store.session import Session
 from bitbandit_decision_maker.store.tables import (
@@ -29,7 +36,6 @@ from bitbandit_protocol.link.reports import Report, rewards_in
 from bitbandit_protocol.payloads.decoding import unpack_state
 from bitbandit_protocol.payloads.shared_round import State
 from bitbandit_protocol.retention import FINISHED, PRUNED_AT_ONCE, UNFINISHED, KeptRound, prunable
-from bitbandit_protocol.rewards import missing_count
 from bitbandit_protocol.roster import RoundIds, unpack_slots
 from bitbandit_serving.storage import blobs
 from bitbandit_serving.storage.database import Transaction, left_joined, matching, updating
@@ -46,7 +52,7 @@ _ROUND = (
     sa.select(
         *rounds.c["controller", "setup_version", "cited_state", "agents", "frame", "decided_at"],
         *rounds.c["codebook_frame", "prelude", "ids", "logged_at"],
-        *outcomes.c["rewards", "due_at", "applied_default"],
+        *outcomes.c["rewards", "due_at", "applied_default", "marks"],
         _IS_WITHDRAWN,
     )
     .select_from(_JOINED)
@@ -164,7 +170,7 @@ def load(session: Session, number: int) -> Round:
     if (row := session.transaction.row(_ROUND, handle=session.handle, number=number)) is None:
         raise missing_round(number, session.bandit.rounds)
     controller, version, state, blob, frame, decided_at, codebook, prelude, ids, *rest = row
-    logged_at, rewards, due_at, default, gone = rest
+    logged_at, rewards, due_at, default, marks, gone = rest
     agents = blobs.unpack(blob)
     contexts = Contexts(table_from(agents), agents["contexts"].astype(np.int32))
     setup, actions = session.setup(controller, version), agents["actions"].astype(np.int32)
@@ -181,8 +187,10 @@ def load(session: Session, number: int) -> Round:
         mark, slots = unpack_slots(ids)
         record.ids = RoundIds(session.roster(controller, mark), mark, slots)
     if rewards is not None:
-        record.rewards = unpack_rewards(rewards, record.agents)
-        record.due_at, record.settled, record.applied_default = due_at, due_at is None, default
+        record.due_at, record.settled = due_at, due_at is None
+        record.outcome = Outcome.of(unpack_rewards(rewards, record.agents), record.settled, default)
+        if marks:
+            restore_marks(record.outcome, blobs.unpack(zlib.decompress(marks)))
     return record
 
 
@@ -207,19 +215,23 @@ def earlier_try(session: Session, idempotency_key: str, request: RoundRequest) -
 
 
 def save_outcome(session: Session, record: Round) -> None:
-    assert record.rewards is not None
-    counted = record.counted_rewards()
+    outcome, marks = record.outcome, None
+    assert outcome
+    if record.setup.defaults_need_word:
+        marks = zlib.compress(blobs.pack(marks_document(outcome)), 1)
+    counted = outcome.counted
     session.transaction.put(
         _UPDATE_OUTCOME,
         _INSERT_OUTCOME,
         handle=session.handle,
         number=record.number,
         due_at=record.due_at,
-        applied_default=record.applied_default,
-        reward_count=len(counted),
-        reward_sum=float(counted.sum()),
-        rewards=pack_rewards(record.rewards),
-        complete=int(not missing_count(record.rewards)),
+        applied_default=outcome.default,
+        reward_count=counted.count,
+        reward_sum=counted.sum,
+        marks=marks,
+        rewards=pack_rewards(outcome.rewards),
+        complete=int(outcome.given.count == record.agents),
     )
 
 
@@ -249,12 +261,12 @@ def withdraw(session: Session, controller: str, first: int, last: int) -> None:
 
 def stage(session: Session, record: Round, part: Report) -> None:
     """A call's parts come in order. Whatever an earlier call left is cleared by its commit."""
-    start, values = part.stretch(record)
+    span = part.said(record).span
     place = {
         "handle": session.handle,
         "number": record.number,
-        "start": start,
-        "stop": start + len(values),
+        "start": span.start,
+        "stop": span.stop,
     }
     session.transaction.write(_UNSTAGE, **place)
     session.transaction.write(_STAGE, **place, part=part.data)

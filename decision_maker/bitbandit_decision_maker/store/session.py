@@ -1,5 +1,6 @@
 """One bandit while a transaction has it open, and the writing of its changes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import sqlalchemy as sa
@@ -123,9 +124,8 @@ class Session:
             _UPDATE_CHANNEL, _INSERT_CHANNEL, handle=self.handle, controller=controller, **row
         )
 
-    def save_evidence(self, evidence: Evidence | None) -> None:
-        if evidence:
-            self.stored.journal.append(self.transaction, self.bandit.learner, evidence)
+    def save_evidence(self, evidence: Sequence[Evidence]) -> None:
+        self.stored.journal.append(self.transaction, self.bandit.learner, evidence)
 
     def advance(self) -> None:
         bandit, stored = self.bandit, self.stored

@@ -98,6 +98,8 @@ outcomes = sa.Table(
     column("reward_sum", sa.Double),
     column("rewards", sa.LargeBinary),
     column("complete", sa.Integer, server_default="0"),
+    # Given if its agents did not all wait together, or their rewards were rounded.
+    column("marks", sa.LargeBinary, nullable=True),
 )
 _WAITING = outcomes.c.due_at.is_not(None)
 sa.Index(

@@ -32,6 +32,8 @@ class Purpose(IntEnum):
     # The decision maker's own draws, which the controller never needs.
     LEARNER = 6
     ENCODER = 7
+    # Shared again.
+    ROUNDING = 8
 
 
 def word(key: int, counter: int) -> int:

@@ -1,4 +1,4 @@
-"""Writing rewards, with NaN for an agent who has none."""
+"""Rewards as they are stored, and as wire format 1 had them. NaN is an agent who has none."""
 
 from enum import IntEnum
 from typing import Any
@@ -24,7 +24,7 @@ _FLOAT_TYPES: dict[_Form, np.dtype[Any]] = {
 }
 
 
-def write_rewards(writer: BitWriter, rewards: Floats) -> _Form:
+def _write_rewards(writer: BitWriter, rewards: Floats) -> _Form:
     present = ~np.isnan(rewards)
     write_mask(writer, present)
     values = rewards if np.count_nonzero(present) == len(present) else rewards[present]
@@ -59,9 +59,9 @@ def read_rewards(reader: BitReader, count: int, form: int) -> Floats:
 
 
 def pack_rewards(rewards: Floats) -> bytes:
-    """A round's rewards in the report's own forms, for storage."""
+    """Quick to write and to read, and short if they are 0 or 1."""
     writer = BitWriter()
-    form = write_rewards(writer, rewards)
+    form = _write_rewards(writer, rewards)
     return bytes([form]) + writer.to_bytes()
 
 

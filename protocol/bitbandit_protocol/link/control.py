@@ -181,14 +181,16 @@ class Bundle:
         return _message(ControlType.EXTENDED, ExtendedType.BUNDLE, rest=joined(self.frames))
 
 
-def read_answer(data: bytes) -> PositionReport | Lack | None:
-    """A controller's word on a frame that it refused. None if `data` is another kind of message."""
+def read_answer(data: bytes) -> PositionReport | Lack | Bundle | None:
+    """A control frame from a controller. None if `data` is another kind of message."""
     if data.startswith(first_byte(Kind.CONTROL, ControlType.POSITION)):
         return PositionReport.unpack(data)
     if not data.startswith(first_byte(Kind.CONTROL, ControlType.EXTENDED)):
         return None
     reader, _ = _opened(data)
-    what = reader.read_number("type", ExtendedType.LACKS_ALL, ExtendedType.LACKS_IDS)
+    what = reader.read_number("type", ExtendedType.BUNDLE, ExtendedType.LACKS_IDS)
+    if what == ExtendedType.BUNDLE:
+        return Bundle(split(reader.read_rest()))
     lack = Lack(ExtendedType(what), reader.read_varint(), reader.read(16))
     reader.finish()
     return lack

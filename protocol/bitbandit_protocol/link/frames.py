@@ -110,7 +110,7 @@ class Citation:
             flags = (self.agents is not None) * _FORM_AGENTS | bool(self.salt) * _FORM_SALT
             flags |= self.agents_are << _FORM_FLEET_SHIFT
             form = (0 if age is None else age + 1) << _FORM_AGE_SHIFT | flags
-            spans.append(("state age and flags", varint(form), form))
+            spans.append(("state age and flags", _form_bytes(form), form))
         spans.append(("round", low.to_bytes(_round_bytes(age)), low))
         if self.agents is not None:
             spans.append(("agents", varint(self.agents), self.agents))
@@ -125,6 +125,10 @@ class Citation:
     def frame(self, kind: Kind, payload: bytes, context: int) -> bytes:
         first, rest = first_byte(kind, self._detail), b"".join(data for _, data, _ in self.spans)
         return first + check_of(first + rest + payload, context) + rest + payload
+
+
+def _form_bytes(form: int) -> bytes:
+    return bytes([form]) if form < 0x80 else (0x8000 | form - 0x80).to_bytes(2)
 
 
 def _round_bytes(state_age: int | None) -> int:
@@ -147,7 +151,7 @@ class Header:
         handle, age = reader.read_varint(), detail & _SHORT_AGE or None
         gives_agents, form = detail & _GIVES_AGENTS or age is None, 0
         if detail == _LONG_FORM:
-            form = reader.read_varint()
+            form = reader.read(15) + 0x80 if reader.read(1) else reader.read(7)
             gives_agents = form & _FORM_AGENTS
             age = (form >> _FORM_AGE_SHIFT) - 1 if form >> _FORM_AGE_SHIFT else None
         if (age or 0) > OLDEST_CITABLE_ROUNDS:

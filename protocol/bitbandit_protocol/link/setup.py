@@ -39,6 +39,7 @@ class _Option(IntEnum):
     FORK = 6
     WINDOW = 7
     UNIFORM_PLAY = 9
+    REWARD_BUDGET = 11
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,12 @@ class Setup:
     # the round at which play went on. Those between are void. Later versions repeat it, since a
     # lossy link may bring only those.
     fork: tuple[int, int, int] | None = None
+    reward_bits_per_agent: float | None = None
+
+    @property
+    def defaults_need_word(self) -> bool:
+        """Whether reports may be lost or held back. Then only the controller knows who had none."""
+        return (self.external or bool(self.reward_bits_per_agent)) and not self.format_one
 
     def allowance_bytes(self, agents: int, header_bytes: int) -> int:
         """The longest payload for a round: the budget, or what the frame cap leaves of it."""
@@ -115,6 +122,8 @@ class Setup:
             _Option.WINDOW: any(self.window_bits) and self.window_bits,
             _Option.UNIFORM_PLAY: self.uniform_actions
             and [self.holdout_parts, self.exploration_parts],
+            _Option.REWARD_BUDGET: self.reward_bits_per_agent
+            and as_decimal(self.reward_bits_per_agent),
         }
         for tag, numbers in options.items():
             if numbers and (skippable or tag % 2):
@@ -196,6 +205,8 @@ def _read_option(tag: _Option, value: BitReader, action_count: int) -> dict[str,
             return {"fallback": value.read_number("fallback", 0, action_count - 1)}
         case _Option.FORK:
             return {"fork": tuple(value.read_varint() for _ in range(3))}
+        case _Option.REWARD_BUDGET:
+            return {"reward_bits_per_agent": read_budget(value)}
         case _Option.WINDOW:
             return {"window_bits": read_window(value)}
         case _Option.UNIFORM_PLAY:

@@ -50,6 +50,7 @@ def gap_bounds(level: int) -> Integers:
     """Symbol 0 ends the list, and symbol h + 1 is the high part h."""
     ratio, spare = _RATIOS[min(level, len(_RATIOS) - 1)], SCALE - END_PARTS - HIGH_PARTS
     left = accumulate(range(HIGH_PARTS), lambda rest, _: rest * ratio >> 4, initial=spare)
+    # What is left falls to 0 long before the last, so the bounds end at SCALE.
     return np.array([0, *(END_PARTS + high + spare - rest for high, rest in enumerate(left))])
 
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+# On the reply to a deletion: the messages that tell each controller, if the user carries them.
+MESSAGES_HEADER = "Bitbandit-Messages"
 JSON_TYPE = "application/json"
 PROBLEM_TYPE = "application/problem+json"
 ARRAY_TYPE = "application/x-npy"

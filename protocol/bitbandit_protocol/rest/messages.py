@@ -45,6 +45,8 @@ class RewardsRequest(Message):
     """Positions in the round, from 0."""
     ids: list[Id] | None = None
     """In place of `agents`. A round that was decided with ids takes rewards only by id."""
+    final: bool = False
+    """True ends the round's wait: agents with no reward take the default now."""
 
 
 class BanditReply(NewBandit):

@@ -71,6 +71,8 @@ class Settings(BaseModel):
     """Budgets for named controllers, in place of `bits_per_agent`."""
     reward_model: Literal["bernoulli", "gaussian"] = "bernoulli"
     """`bernoulli` takes rewards from 0 to 1, `gaussian` any number."""
+    reward_bits_per_agent: Bits | None = None
+    """The budget for a round's reports, as `bits_per_agent` is for its frame. Null is exact."""
     reward_wait_seconds: Annotated[Number, Field(ge=0, le=1e9)] = 600.0
     """How long a round waits for its missing rewards."""
     default_reward: Number | None = 0.0

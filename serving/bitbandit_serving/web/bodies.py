@@ -96,7 +96,7 @@ class Body:
         if self.media_type == ARRAY_TYPE:
             return GivenRewards(self.array("biuf", "numbers"))
         request = self.parsed(RewardsRequest)
-        return GivenRewards(request.rewards, request.agents, request.ids)
+        return GivenRewards(request.rewards, request.agents, request.ids, request.final)
 
 
 def json_reply(content: Any, status: int = 200) -> Response:
@@ -115,4 +115,6 @@ def documented(
     return {"requestBody": {"required": True, "content": content}}
 
 
-REWARDS_BODY = documented(RewardsRequest, {"rewards": [1, 0, 0, 1]}, ARRAY_TYPE)
+REWARDS_BODY = documented(
+    RewardsRequest, {"ids": ["roof", "hall", "yard", "gate"], "rewards": [1, 0, 0, 1]}, ARRAY_TYPE
+)

@@ -1,0 +1,114 @@
+"""Rewards on the link, with nothing lost, at about their entropy. NaN is an agent with none."""
+
+import math
+
+import numpy as np
+
+from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_protocol.codes import tabled
+from bitbandit_protocol.codes.bits import BitReader, BitWriter
+from bitbandit_protocol.codes.budget import whole_bytes
+from bitbandit_protocol.codes.masks import read_mask, write_mask
+from bitbandit_protocol.codes.numbers import read_numbers, write_numbers
+from bitbandit_protocol.codes.randomness import SCALE
+from bitbandit_protocol.codes.range_code import Code, Interval, read_symbols, write_symbols
+
+# The forms' codewords.
+_ONES, _CODED_ONES, _NUMBERS, _REPEATED = "0", "10", "110", "111"
+_CHANCE_BITS = 5
+# Range coding is slow without a compiler. It is tried up to this many, or if it saves a third.
+_FEW = 4096
+_GLIMPSED = 4 * tabled.MOST_SYMBOLS
+
+
+def _begun(head: BitWriter, form: str) -> BitWriter:
+    (writer := BitWriter()).write_bits(head.bits)
+    writer.write(int(form, 2), len(form))
+    return writer
+
+
+def _coded(writer: BitWriter, symbols: Integers, code: Code) -> bytes:
+    return writer.to_bytes() + write_symbols(symbols.astype(np.int32), code, 2**40)[0]
+
+
+def _ones_code(chance: int) -> Code:
+    return Code(
+        (np.array([0, SCALE - (2 * chance + 1 << 15 - _CHANCE_BITS), SCALE]),), Interval(0, SCALE)
+    )
+
+
+def with_exact_rewards(head: BitWriter, rewards: Floats) -> bytes:
+    """`head`, and then the rewards in their shortest form."""
+    write_mask(head, present := ~np.isnan(rewards))
+    values = rewards if np.count_nonzero(present) == len(present) else rewards[present]
+    count, successes = len(values), np.count_nonzero(nonzero := values != 0)
+    is_binary = np.count_nonzero(values == 1) == successes
+    write_mask(writer := _begun(head, _ONES if is_binary else _NUMBERS), nonzero)
+    if not is_binary:
+        write_numbers(writer, values[nonzero])
+    plain = writer.to_bytes()
+    coded = (
+        _as_coded_ones(head, values, len(plain))
+        if is_binary
+        else _as_repeated(head, values, len(plain))
+    )
+    return coded if count and coded and len(coded) < len(plain) else plain
+
+
+def _as_coded_ones(head: BitWriter, values: Floats, to_beat: int) -> bytes | None:
+    if not 0 < (share := float(values.mean()) if 0 < len(values) <= _FEW else 0) < 1:
+        return None
+    entropy_bits = -len(values) * (share * math.log2(share) + (1 - share) * math.log2(1 - share))
+    (writer := _begun(head, _CODED_ONES)).write(
+        chance := int(share * 2**_CHANCE_BITS), _CHANCE_BITS
+    )
+    if whole_bytes(len(writer.bits)) + entropy_bits / 8 > to_beat - 1:
+        return None
+    return _coded(writer, values.astype(np.int32), _ones_code(chance))
+
+
+def _as_repeated(head: BitWriter, values: Floats, to_beat: int) -> bytes | None:
+    if len(np.unique(values[:_GLIMPSED])) > min(tabled.MOST_SYMBOLS, len(values) // 2):
+        return None
+    distinct, symbols, counts = np.unique(values + 0.0, return_inverse=True, return_counts=True)
+    if len(distinct) > tabled.MOST_SYMBOLS:
+        return None
+    (writer := _begun(head, _REPEATED)).write_count(len(distinct) - 1)
+    write_numbers(writer, distinct)
+    levels = tabled.levels_of(counts, width := tabled.level_bits(len(values)))
+    writer.write_array(levels, width)
+    size = (len(writer.bits) + counts @ tabled.lengths_of(levels)) / 8
+    if size > (to_beat if len(values) <= _FEW else to_beat * 2 / 3):
+        return None
+    return _coded(writer, symbols, tabled.code_of(levels))
+
+
+def read_exact_rewards(reader: BitReader, agents: int) -> Floats:
+    """They run to the end of the reader."""
+    present = read_mask(reader, agents)
+    count, form = int(np.count_nonzero(present)), ""
+    while form not in (_ONES, _CODED_ONES, _NUMBERS, _REPEATED):
+        form += str(reader.read(1))
+    values: Floats
+    if form in (_ONES, _NUMBERS):
+        values = (nonzero := read_mask(reader, count)).astype(np.float64)
+        if form == _NUMBERS:
+            if not nonzero.any():
+                raise reader.malformed("it has a list of no numbers")
+            values[nonzero] = read_numbers(reader, int(np.count_nonzero(nonzero)))
+        reader.finish()
+    else:
+        if form == _CODED_ONES:
+            distinct: Floats = np.array([0.0, 1.0])
+            code = _ones_code(reader.read(_CHANCE_BITS))
+        else:
+            distinct = read_numbers(reader, reader.read_count(tabled.MOST_SYMBOLS - 1) + 1)
+            code = tabled.code_of(
+                reader.read_array(len(distinct), tabled.level_bits(count)).astype(np.int64)
+            )
+        tabled.skip_padding(reader)
+        values = distinct.take(read_symbols(reader.read_rest(), code, count, False))
+    if count == agents:
+        return values
+    (rewards := np.full(agents, np.nan))[present] = values
+    return rewards
