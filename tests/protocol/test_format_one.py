@@ -149,7 +149,7 @@ def test_format_one_is_refused_under_a_setup_of_format_two():
     with pytest.raises(Invalid):
         Report.read(bytes.fromhex("4801015020")).said(
             ServedRound(1, setup, b"", np.zeros(2))
-        ).rewards
+        )
 
 
 def test_tags():

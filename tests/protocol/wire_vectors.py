@@ -253,7 +253,13 @@ def _options():
     script.round("the fallback, and uniform play", Kind.RAW, 1, 40, _given(""))
     write = _indices("1221" * 10, rest_samples=True)
     script.round("the frame cap, and a reserve", Kind.INDICES, 2, 40, write)
-    script.round("a new salt", Kind.RAW, 3, 40, _given(""), salt=0xBEEF)
+    write = _moves(range(40), "12" * 20, level=0)
+    script.round(
+        "a cut in moves, with a fallback", Kind.MOVES, 4, 40, write, 2, are=AgentsAre.POSITIONS
+    )
+    script.round("a high level", Kind.MOVES, 5, 40, _moves([30], "1", level=9))
+    script.round("an empty payload in a fleet", Kind.RAW, 6, 40, _given(""))
+    script.round("a new salt", Kind.RAW, 3, 40, _given(""), 2, salt=0xBEEF)
     script.report("a complete round", 1, [1] * 40, word=Word.COMPLETE)
     script.report("a part, with a check of one byte", 2, [1, 0, 0, 1] * 10)
     return script

@@ -29,6 +29,8 @@ _DOUBLINGS = 24
 MOST_SCALE = 4 * 340
 # Past a step of this many deviations, leaving agents out loses less than coarser rounding.
 _COARSEST = 2.5
+# For rewards from 0 to 1 a learner allows for the noise of 0 or 1, so it needs their number more.
+_COARSEST_BOUNDED = 5.0
 _SCALES_TRIED = 40
 _LOT_BITS = 24
 # 2 ** (n / 4) to three places, so that a step is the same double on any machine.
@@ -93,13 +95,14 @@ class _Draft:
 def _draft(rounding: Rounding, values: Floats, scale: int) -> _Draft:
     step, points = rounding.grid(scale)
     shaken = np.nan_to_num(values) + rounding.dither(step, len(values))
-    below = (points.searchsorted(shaken, side="right") - 1).clip(0, len(points) - 2)
+    below = (points.searchsorted(shaken) - 1).clip(0, len(points) - 2)
     gaps = np.maximum(points[below + 1] - points[below], 1e-300)
     # Dither has already made rounding to the nearest point unbiased, where points are even.
     is_even = rounding.unbounded & (np.abs(values - rounding.mean) < (_EVEN_STEPS - 1) * step)
     lots = np.where(is_even, 0.5, rounding.lots(2, len(values)))
     symbols = _FIRST_POINT + below + (lots * gaps < shaken - points[below])
-    symbols[values == 0], symbols[np.isnan(values)] = _ZERO, _NONE
+    is_zero = values == 0 if rounding.unbounded else points[symbols - _FIRST_POINT] == 0
+    symbols[is_zero], symbols[np.isnan(values)] = _ZERO, _NONE
     counts = np.bincount(symbols, minlength=_FIRST_POINT)
     (writer := BitWriter()).write_flags(counts[:_FIRST_POINT] > 0)
     used = counts[_FIRST_POINT:].nonzero()[0]
@@ -136,7 +139,8 @@ def round_rewards(rounding: Rounding, rewards: Floats) -> Rounded:
     values = rewards.take(rounding.order)
     given = values[~np.isnan(values)]
     spread = float(np.hypot.reduce(given - rounding.mean)) / math.sqrt(len(given))
-    coarse = math.floor(_scale_of(_COARSEST * spread, rounding))
+    coarsest = _COARSEST if rounding.unbounded else _COARSEST_BOUNDED
+    coarse = math.floor(_scale_of(coarsest * spread, rounding))
     fine = max(-MOST_SCALE, coarse - _SCALES_TRIED)
     if not rounding.unbounded and np.isin(given, (0, 1)).all():
         coarse = fine = 0

@@ -39,7 +39,7 @@ class NewRound(Message):
 
 
 class RewardsRequest(Message):
-    rewards: Annotated[list[float | None], Field(fail_fast=True)]
+    rewards: Annotated[list[float | bool | None], Field(fail_fast=True)]
     """One for each agent, with null for none yet; or one for each of `agents`."""
     agents: Annotated[list[int], Field(fail_fast=True)] | None = None
     """Positions in the round, from 0."""

@@ -20,6 +20,8 @@ from bitbandit_protocol.payloads.shared_round import SharedRound
 _LEAST_GAIN = 0.01
 # In deviations: what it is worth that an agent samples, since that explores at no cost in bits.
 _SAMPLING_CREDIT = 0.15
+# Where switching costs, an agent leaves an action only once it is this many deviations behind.
+_PATIENCE = 1.5
 # In scores. A higher cost forbids no more, and must stay far below that of a barred action.
 _MOST_COST = 1e4
 
@@ -59,6 +61,8 @@ class Keeping:
         sampling += hurdle
         hurdles = scores.spread * np.float32(steadiness.loyalty / scores.narrowing)
         hurdles += hurdle
+        if cost:
+            hurdles += np.minimum(cost, scores.spread * np.float32(_PATIENCE / scores.narrowing))
         choices = draws, scores.context_of_group, sampling[0], caps
         agents = scores.group_of_agent, cited_fleet(shared).standing
         typical = gain + spread, spread / scores.narrowing

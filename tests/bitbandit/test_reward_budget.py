@@ -1,0 +1,91 @@
+"""`reward_bits_per_agent`, and `final`."""
+
+import numpy as np
+import pytest
+
+from bitbandit import Invalid, LocalBandit
+
+# Address, count, exact sum, scale and check.
+HEADER_BYTES = 18
+WORLDS = {
+    "ratios": ("bernoulli", lambda r, m: r.binomial(19, m) / 19),
+    "offset": ("gaussian", lambda r, m: 1000 + 2 * m + r.normal(size=len(m))),
+    "revenue": ("gaussian", lambda r, m: (r.random(len(m)) < m / 5) * r.lognormal(3, 0.8, len(m))),
+}
+
+
+def regret(world, seed, bits):
+    (model, draw), random = WORLDS[world], np.random.default_rng(seed)
+    means, lost, earned = random.uniform(0.2, 0.9, (8, 8)), 0, 0
+    settings = {"reward_model": model, "reward_bits_per_agent": bits, "seed": seed}
+    bandit = LocalBandit(actions=[*range(8)], bits_per_agent=3, **settings)
+    for number in range(1, 51):
+        contexts, before = random.integers(8, size=400), bandit.meter.report_bytes
+        chosen = means[contexts, bandit.decide(contexts).action_indices]
+        bandit.reward(number, rewards := draw(random, chosen))
+        lost, earned = lost + (means.max(axis=1)[contexts] - chosen).sum(), earned + rewards.sum()
+        assert not bits or bandit.meter.report_bytes - before <= 75 + HEADER_BYTES
+    assert (bandit.rewards_counted, bandit.reward_sum) == (20_000, pytest.approx(earned, rel=1e-12))
+    return lost
+
+
+@pytest.mark.parametrize("world", WORLDS)
+def test_a_bit_and_a_half_learn_nearly_as_well_as_exact_rewards(world):
+    exact, rounded = (sum(regret(world, s, bits) for s in range(5)) for bits in (None, 1.5))
+    assert rounded <= 1.15 * exact
+
+
+def timed(**settings):
+    now = [0.0]
+    settings = {"actions": [1, 2], "bits_per_agent": 1, "reward_wait_seconds": 10} | settings
+    return LocalBandit(clock=lambda: now[0], **settings), now
+
+
+@pytest.mark.parametrize("cap", [None, 51, 11])
+def test_many_calls_share_one_budget(cap):
+    bandit, _ = timed(reward_bits_per_agent=0.5, delivery="external", max_frame_bytes=cap)
+    rewards = np.random.default_rng(0).random(1000)
+    bandit.decide([0] * 1000)
+    for start in range(0, 1000, 10):
+        assert bandit.meter.reports == 0
+        bandit.reward(1, rewards[start : start + 10], range(start, start + 10))
+    assert (bandit.rewards_counted, bandit.reward_sum) == (1000, pytest.approx(rewards.sum()))
+    assert bandit._controller.rounds[1].spending.payload_bytes <= 63
+    assert bandit.meter.report_bytes <= (cap or 63 + HEADER_BYTES) * bandit.meter.reports
+    assert 200 < bandit.decision_maker.learner.action_pulls().sum() < 700
+
+
+@pytest.mark.parametrize("bits", [0.2, 8])
+def test_rewards_after_the_wait_replace_defaults_in_the_totals_whether_or_not_they_fit(bits):
+    bandit, now = timed(reward_bits_per_agent=bits, default_reward=0.5)
+    rewards = np.random.default_rng(0).random(200)
+    bandit.decide([0] * 200)
+    bandit.reward(1, rewards[:100], range(100))
+    now[0] = 11
+    assert (bandit.rewards_counted, bandit.reward_sum) == (
+        200,
+        pytest.approx(rewards[:100].sum() + 50),
+    )
+    for agent in range(100, 110):
+        bandit.reward(1, [rewards[agent]], [agent])
+    assert (bandit.rewards_counted, bandit.reward_sum) == (
+        200,
+        pytest.approx(rewards[:110].sum() + 45),
+    )
+    assert bandit._controller.rounds[1].spending.payload_bytes <= 25 * bits
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"delivery": "external"}, {"reward_bits_per_agent": 1}, {"max_frame_bytes": 9}]
+)
+def test_final_applies_the_default_at_once(settings):
+    bandit, _ = timed(**settings)
+    bandit.decide([0] * 100)
+    bandit.reward(1, [1] * 20, range(0, 100, 5), final=True)
+    assert (bandit.rewards_counted, bandit.reward_sum) == (100, 20)
+    assert bandit.record(1).settled
+
+
+def test_a_pushed_budget_needs_room_for_its_header():
+    with pytest.raises(Invalid, match="must be at least 48"):
+        timed(reward_bits_per_agent=1, max_frame_bytes=20)
