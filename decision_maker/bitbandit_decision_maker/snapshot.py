@@ -130,6 +130,7 @@ class ChannelSnapshot(NamedTuple):
             "closed_through": channel.closed_through,
             "salt": channel.salt,
             "is_fleet": persistence.is_fleet,
+            "watched_rounds": persistence.rounds,
             "agreements": [[list(v.last), list(v.last.values()), *v.counts] for v in views],
             "reminders": [
                 reminders.silence,
@@ -152,7 +153,12 @@ class ChannelSnapshot(NamedTuple):
             *(setup, state, self.state_number, self.encoder_memory, meter_from(saved)),
             closed_through=saved.get("closed_through", 0),
             salt=saved.get("salt", 0),
-            persistence=Persistence(next(views), next(views), saved.get("is_fleet", False)),
+            persistence=Persistence(
+                next(views),
+                next(views),
+                saved.get("is_fleet", False),
+                saved.get("watched_rounds", 0),
+            ),
             reminders=Reminders(*saved.get("reminders", [])),
             roster=roster_at(RosterMark(*saved["roster"])) if saved.get("roster") else None,
         )

@@ -29,6 +29,8 @@ class Roster:
     slot_of: dict[str, int] = field(default_factory=dict)
     marks: dict[int, RosterMark] = field(default_factory=dict)
     characters: int = 0
+    # A fleet often gives the same list of ids again and again.
+    _last_asked: tuple[list[str], Integers] | None = None
 
     @classmethod
     def begun(cls, generation: int) -> "Roster":
@@ -54,6 +56,7 @@ class Roster:
         assert joiners.before == self.mark
         self.slot_of.update(zip(joiners.ids, count(len(self.ids))))
         self.ids += joiners.ids
+        self._last_asked = None
         self.characters += sum(map(len, joiners.ids))
         self.mark = self.marks[len(self.ids)] = joiners.after
 
@@ -65,9 +68,12 @@ class Roster:
         before = self.marks.get(start, RosterMark(self.mark.generation, 0, 0))
         return Joiners.of(handle, before, self.ids[start:stop])
 
-    def slots(self, ids: Sequence[str]) -> Integers:
+    def slots(self, ids: list[str]) -> Integers:
         """-1 for an id that it lacks."""
-        return np.fromiter(map(self.slot_of.get, ids, repeat(-1)), np.int32, len(ids))
+        if not (last := self._last_asked) or last[0] != ids:
+            slots = np.fromiter(map(self.slot_of.get, ids, repeat(-1)), np.int32, len(ids))
+            last = self._last_asked = ids, slots
+        return last[1].copy()
 
 
 @dataclass(frozen=True)
@@ -90,9 +96,11 @@ class RoundIds:
             return self.roster.ids[: self.mark.size]
         return list(map(self.roster.ids.__getitem__, self.slots.tolist()))
 
-    def places(self, ids: Sequence[str]) -> Integers:
+    def places(self, ids: list[str]) -> Integers:
         """Each id's position in the round, or -1."""
         slots = self.roster.slots(ids)
+        if len(self.slots) == len(self.roster.ids):
+            return slots
         places = self.slots.searchsorted(slots).clip(max=len(self.slots) - 1)
         return np.where(self.slots[places] == slots, places, -1)
 
@@ -110,9 +118,17 @@ def unpack_slots(data: bytes) -> tuple[RosterMark, Integers]:
     return mark, read_mask(reader, mark.size).nonzero()[0]
 
 
+# Comparing a list with the last one takes a tenth of the time that checking it does.
+_last_checked: list[list[str]] = [[]]
+
+
 def checked_ids(values: IdList) -> list[str]:
+    """The result is shared, so it must not be changed."""
+    if type(values) is list and values == (last := _last_checked[0]):
+        return last
     ids = as_names(values, "ids")
     if len(set(ids)) < len(ids):
         ((repeated, _),) = Counter(ids).most_common(1)
         raise Invalid(f"`ids` lists {repeated!r:.80} more than once")
+    _last_checked[0] = ids
     return ids

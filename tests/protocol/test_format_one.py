@@ -147,9 +147,7 @@ def test_format_one_is_refused_under_a_setup_of_format_two():
     with pytest.raises(MissingState):
         controller.receive(bytes.fromhex("540000400102c4"))
     with pytest.raises(Invalid):
-        Report.read(bytes.fromhex("4801015020")).said(
-            ServedRound(1, setup, b"", np.zeros(2))
-        )
+        Report.read(bytes.fromhex("4801015020")).said(ServedRound(1, setup, b"", np.zeros(2)))
 
 
 def test_tags():

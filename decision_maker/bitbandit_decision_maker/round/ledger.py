@@ -48,7 +48,8 @@ class Ledger:
         if record.settled:
             self.reporting.reported += len(new) - missing_count(new)
         replaced = outcome.has(TAUGHT) & ~np.isnan(new) if known else None
-        outcome.rewards = merged(known.rewards if known else None, new)
+        if known:
+            outcome.rewards = merged(known.rewards, new)
         outcome.is_timed |= said.is_direct
         if said.inexact:
             _note_rounding(outcome, said, said.inexact, new)
@@ -94,10 +95,10 @@ class Ledger:
         outcome = record.outcome
         assert outcome
         ending = outcome.marks[span] & OVER == 0
-        if not ending.any():
+        if not np.count_nonzero(ending):
             return
         outcome.marks[span] |= OVER
-        if outcome.has(OVER).all():
+        if span == _ALL or outcome.has(OVER).all():
             record.settled, record.due_at = True, None
             given = record.agents if is_complete else outcome.given.count
             if self.reporting.is_outage(record.agents, given) or given == record.agents:
@@ -119,10 +120,12 @@ class Ledger:
         if outcome.default is not None:
             rewards = np.where(outcome.has(_TO_DEFAULT), outcome.default, rewards)
         ready = (outcome.marks & (OVER | TAUGHT) == OVER) & ~np.isnan(rewards)
-        if ready.any():
+        if count := np.count_nonzero(ready):
             outcome.marks = outcome.marks & ~_TO_DEFAULT | TAUGHT * ready
             evidence.append(
-                self._evidence(record, rewards if ready.all() else np.where(ready, rewards, np.nan))
+                self._evidence(
+                    record, rewards if count == len(ready) else np.where(ready, rewards, np.nan)
+                )
             )
         after = outcome.counted
         self.rewards_counted += after.count - before.count

@@ -46,7 +46,11 @@ class Outcome:
     @property
     def given(self) -> Totals:
         """The rewards that were really given, before any rounding."""
-        values = self.rewards[~np.isnan(self.rewards) & ~self.has(ROUNDED)]
+        values, unknown = self.rewards, np.isnan(self.rewards)
+        if self.exact:
+            unknown |= self.has(ROUNDED)
+        if np.count_nonzero(unknown):
+            values = values[~unknown]
         return sum(self.exact.values(), Totals(len(values), float(values.sum())))
 
     @property

@@ -18,6 +18,8 @@ _MEMORY = 1024
 # that stays falls to half of the least.
 _SIGNIFICANT = 4.0
 _LEAST_STAY = 0.1
+# Agents who have shown that they are strangers are watched for two rounds in this many.
+_GLANCE_ROUNDS = 8
 
 
 @dataclass
@@ -70,6 +72,7 @@ class Persistence:
     contexts: Agreement = field(default_factory=Agreement)
     best_actions: Agreement = field(default_factory=Agreement)
     is_fleet: bool = False
+    rounds: int = 0
 
     @property
     def stay(self) -> float:
@@ -79,6 +82,10 @@ class Persistence:
         return max(self.contexts.stay, self.best_actions.stay)
 
     def see_contexts(self, contexts: Contexts, slots: Integers | None) -> None:
+        self.rounds += 1
+        if not self._is_watching(slots):
+            self.contexts.last, self.best_actions.last = {}, {}
+            return
         own, rows = _watched(contexts, slots)
         if isinstance(given := contexts.table.given, Features):
             labels = (given.fingerprints.take(rows) & 0xFFFF).tolist()
@@ -88,8 +95,13 @@ class Persistence:
         self._judge()
 
     def see_scores(self, contexts: Contexts, slots: Integers | None, scores: Scores) -> None:
-        own, rows = _watched(contexts, slots)
-        self.best_actions.observe(own, scores.centre[rows].argmax(axis=1).tolist())
+        if self._is_watching(slots):
+            own, rows = _watched(contexts, slots)
+            self.best_actions.observe(own, scores.centre[rows].argmax(axis=1).tolist())
+
+    def _is_watching(self, slots: Integers | None) -> bool:
+        is_due = self.rounds <= 2 * _GLANCE_ROUNDS or self.rounds % _GLANCE_ROUNDS < 2
+        return is_due or self.is_fleet or slots is not None
 
     def _judge(self) -> None:
         if self.stay == 1 or self.contexts.is_significant or self.best_actions.is_significant:

@@ -1,13 +1,13 @@
 """Rewards on the link, with nothing lost, at about their entropy. NaN is an agent with none."""
 
 import math
+from functools import cache
 
 import numpy as np
 
-from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_protocol.arrays import Flags, Floats, Integers
 from bitbandit_protocol.codes import tabled
 from bitbandit_protocol.codes.bits import BitReader, BitWriter
-from bitbandit_protocol.codes.budget import whole_bytes
 from bitbandit_protocol.codes.masks import read_mask, write_mask
 from bitbandit_protocol.codes.numbers import read_numbers, write_numbers
 from bitbandit_protocol.codes.randomness import SCALE
@@ -18,6 +18,9 @@ _ONES, _CODED_ONES, _NUMBERS, _REPEATED = "0", "10", "110", "111"
 _CHANCE_BITS = 5
 # Range coding is slow without a compiler. It is tried up to this many, or if it saves a third.
 _FEW = 4096
+# Below this share a list of positions is as short. Chances must also be uneven enough to pay for
+# the form's own 12 bits or so: being d agents from even saves about 3 * d^2 / count bits.
+_RARE, _TABLE_COST = 0.1, 4
 _GLIMPSED = 4 * tabled.MOST_SYMBOLS
 
 
@@ -27,10 +30,11 @@ def _begun(head: BitWriter, form: str) -> BitWriter:
     return writer
 
 
-def _coded(writer: BitWriter, symbols: Integers, code: Code) -> bytes:
+def _coded(writer: BitWriter, symbols: Integers | Flags, code: Code) -> bytes:
     return writer.to_bytes() + write_symbols(symbols.astype(np.int32), code, 2**40)[0]
 
 
+@cache
 def _ones_code(chance: int) -> Code:
     return Code(
         (np.array([0, SCALE - (2 * chance + 1 << 15 - _CHANCE_BITS), SCALE]),), Interval(0, SCALE)
@@ -41,30 +45,26 @@ def with_exact_rewards(head: BitWriter, rewards: Floats) -> bytes:
     """`head`, and then the rewards in their shortest form."""
     write_mask(head, present := ~np.isnan(rewards))
     values = rewards if np.count_nonzero(present) == len(present) else rewards[present]
-    count, successes = len(values), np.count_nonzero(nonzero := values != 0)
+    successes = int(np.count_nonzero(nonzero := values != 0))
     is_binary = np.count_nonzero(values == 1) == successes
+    if is_binary and (coded := _as_coded_ones(head, nonzero, successes)):
+        return coded
     write_mask(writer := _begun(head, _ONES if is_binary else _NUMBERS), nonzero)
-    if not is_binary:
-        write_numbers(writer, values[nonzero])
+    if is_binary:
+        return writer.to_bytes()
+    write_numbers(writer, values[nonzero])
     plain = writer.to_bytes()
-    coded = (
-        _as_coded_ones(head, values, len(plain))
-        if is_binary
-        else _as_repeated(head, values, len(plain))
-    )
-    return coded if count and coded and len(coded) < len(plain) else plain
+    return min(plain, _as_repeated(head, values, len(plain)) or plain, key=len)
 
 
-def _as_coded_ones(head: BitWriter, values: Floats, to_beat: int) -> bytes | None:
-    if not 0 < (share := float(values.mean()) if 0 < len(values) <= _FEW else 0) < 1:
+def _as_coded_ones(head: BitWriter, ones: Flags, successes: int) -> bytes | None:
+    """None where a mask does about as well: at even chances, and when one kind is rare."""
+    count, rarer = len(ones), min(successes, len(ones) - successes)
+    if count > _FEW or not _RARE * count < rarer < count / 2 - math.sqrt(_TABLE_COST * count):
         return None
-    entropy_bits = -len(values) * (share * math.log2(share) + (1 - share) * math.log2(1 - share))
-    (writer := _begun(head, _CODED_ONES)).write(
-        chance := int(share * 2**_CHANCE_BITS), _CHANCE_BITS
-    )
-    if whole_bytes(len(writer.bits)) + entropy_bits / 8 > to_beat - 1:
-        return None
-    return _coded(writer, values.astype(np.int32), _ones_code(chance))
+    chance = (successes << _CHANCE_BITS) // count
+    (writer := _begun(head, _CODED_ONES)).write(chance, _CHANCE_BITS)
+    return _coded(writer, ones, _ones_code(chance))
 
 
 def _as_repeated(head: BitWriter, values: Floats, to_beat: int) -> bytes | None:

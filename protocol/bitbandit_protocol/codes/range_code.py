@@ -104,6 +104,8 @@ class Code(NamedTuple):
 
     def laid_out(self) -> tuple[Integers, list[int], Integers]:
         """The tables end to end, where each starts, and each one's reserve."""
+        if len(self.tables) == 1:
+            return self.tables[0], [0], np.array([self.reserve or SCALE])
         starts = [0, *accumulate(map(len, self.tables[:-1]))]
         reserves = np.array([self.reserve or SCALE] + [SCALE] * (len(starts) - 1))
         return np.concatenate(self.tables), starts, reserves

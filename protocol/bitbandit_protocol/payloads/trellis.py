@@ -73,6 +73,9 @@ def trellis_of(shared: SharedRound) -> Trellis:
     if payload_bits > agents * (LONGEST_WINDOW_BITS - 2):
         raise Invalid("the frame is a trellis path at a budget that has room for raw actions")
     for_one, shortest, longest = shared.setup.window_bits
+    if shared.state.fleet:
+        # Most labels mean "keep", so a search needs more of them to find the changes it wants.
+        longest = min(longest + 2, LONGEST_WINDOW_BITS)
     window_bits = min(longest, max(shortest, for_one - index_bits(agents)))
     window_bits = max(window_bits, -(-payload_bits // agents) + 2)
     offset_bits = min(_LONGEST_OFFSET_BITS, index_bits(agents) + 1)
