@@ -7,6 +7,8 @@ from importlib import import_module
 NAMES = (
     "regret",
     "fleets",
+    "roads",
+    "reward_budget",
     "speed",
     "rest",
     "growth",

@@ -1,4 +1,4 @@
-"""Steering 200 radios over a lossy link whose packets hold 51 bytes, as LoRaWAN's smallest do.
+"""Steering 200 radios over a lossy link whose packets hold 51 bytes, as LoRaWAN's often do.
 
 Start both services, then run this. It plays both gateways, and passes UDP packets between them
 on this machine. A fifth of the packets are lost each way.
@@ -21,6 +21,7 @@ decision_maker, controller = (httpx.Client(base_url=url, trust_env=False) for ur
 random = np.random.default_rng(1)
 # Each radio is at one of 20 sites, and each site has its own interference on each channel.
 sites = random.integers(20, size=RADIOS)
+site_of = {f"radio-{number}": site for number, site in enumerate(sites.tolist())}
 delivery_ratio = random.beta(1.2, 2, (20, CHANNELS))
 
 sender, receiver = (socket.socket(type=socket.SOCK_DGRAM) for _ in range(2))
@@ -43,36 +44,36 @@ path = f"/v1/bandits/{name}"
 settings = {
     "name": name,
     "actions": list(range(CHANNELS)),
-    "bits_per_agent": 2,
+    "bits_per_agent": 0.5,
     "scheme": "trellis",
     "delivery": "external",
     "max_frame_bytes": PACKET_BYTES,
     "seed": 1,
 }
-bandit = decision_maker.post("/v1/bandits", json=settings).raise_for_status().json()
-# The set-up travels once, outside the cap: for example when the gateway is installed.
-controller.post("/v1/frames", content=b64decode(bandit["setup_frame"])).raise_for_status()
+decision_maker.post("/v1/bandits", json=settings).raise_for_status()
 
 delivered = []
 for _ in range(100):
-    played = decision_maker.post(f"{path}/rounds", json={"contexts": sites.tolist()}).json()
-    frame = over_the_air(b64decode(played["frame"]))
-    if frame is None:
-        continue
+    body = {"ids": list(site_of), "contexts": list(site_of.values())}
+    played = decision_maker.post(f"{path}/rounds", json=body).json()
+    # The set-up and the ids come first, in parts, until the gateway is known to have them.
+    for message in played["messages"]:
+        if packet := over_the_air(b64decode(message)):
+            controller.post("/v1/frames", content=packet)
 
-    # At the far gateway: decode, transmit on the channels, and note what got through.
-    controller.post("/v1/frames", content=frame).raise_for_status()
-    latest = controller.get(f"{path}/rounds/latest").json()
-    got_through = random.random(RADIOS) < delivery_ratio[sites, np.array(latest["actions"], int)]
-    rewards = {"rewards": got_through.astype(int).tolist()}
-    controller.post(f"{path}/rounds/{latest['round']}/rewards", json=rewards).raise_for_status()
-    delivered.append(got_through.mean())
+    # At the far gateway: tell each radio its channel, and note whose packets got through.
+    if (reply := controller.get(f"{path}/rounds/{played['round']}")).is_success:
+        ids, channels = reply.json()["ids"], np.array(reply.json()["actions"], int)
+        got_through = random.random(RADIOS) < delivery_ratio[[site_of[i] for i in ids], channels]
+        rewards = {"ids": ids, "rewards": got_through.tolist()}
+        controller.post(f"{path}/rounds/{played['round']}/rewards", json=rewards).raise_for_status()
+        delivered.append(got_through.mean())
 
     # Reports go back once each, with no acknowledgement. A lost one is only lost evidence.
-    for entry in controller.get(f"{path}/reports").json()["reports"]:
+    for entry in controller.get("/v1/reports").json()["reports"]:
         if report := over_the_air(b64decode(entry["report"])):
-            decision_maker.post("/v1/reports", content=report).raise_for_status()
-        controller.delete(f"{path}/reports", params={"through": entry["id"]})
+            decision_maker.post("/v1/reports", content=report)
+        controller.delete("/v1/reports", params={"through": entry["id"]})
 
 print(f"rounds that arrived: {len(delivered)} of 100; largest packet: {largest} bytes")
 print(f"delivery ratio: {delivered[0]:.2f} at first, {np.mean(delivered[-20:]):.2f} at the end")

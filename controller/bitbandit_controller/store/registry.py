@@ -50,7 +50,7 @@ _SETUPS = sa.select(setups.c.frame).where(matching(setups, "handle")).order_by(s
 _UPDATE_SETUP, _INSERT_SETUP = updating(setups, ("handle", "version")), setups.insert()
 _HIGHEST_STATE = sa.select(sa.func.max(states.c.number)).where(matching(states, "handle"))
 _ERASE = [each.delete().where(matching(each, "handle")) for each in BANDIT_TABLES]
-WAY_OUT = "carry its reports to the decision maker, and then the new setup_frame here"
+WAY_OUT = "carry its reports to the decision maker, and then the next round's messages here"
 _NEW_ROW = {"pruned_through": 0, "untold": 0, "nonces": None}
 
 
