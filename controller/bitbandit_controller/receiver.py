@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from bitbandit_controller.served_round import ServedRound
-from bitbandit_protocol.errors import Conflict, MissingIds, MissingState, Pruned
+from bitbandit_protocol.errors import Conflict, MissingIds, MissingMembers, MissingState, Pruned
 from bitbandit_protocol.link.control import StateFrame
 from bitbandit_protocol.link.frames import FROM_SETUP, AgentsAre, Header, Kind
 from bitbandit_protocol.link.rosters import Members, RosterMark
@@ -12,6 +12,11 @@ from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.decoding import decode, first_state, unpack_state
 from bitbandit_protocol.payloads.shared_round import SharedRound, State
 from bitbandit_protocol.roster import Roster, RoundIds
+
+_UNPLACED = (
+    "the frame is damaged, or builds on a set-up or a state that this controller lacks; "
+    "send it all of the round's messages, or the bandit's setup_frame"
+)
 
 
 class Disputed(Exception):
@@ -58,19 +63,21 @@ class Receiver:
 
     def place(self, header: Header, frame: bytes, held: Holdings) -> SharedRound | int:
         """Find the round that a frame is for. An exact repeat gives only the round's number."""
+        refusal = MissingState(_UNPLACED)
         for number in header.possible_rounds(self.highest_known):
             if (known := held.frame(number)) == frame:
                 return number
-            if (shared := self._basis(header, frame, number, held)) and known is None:
+            try:
+                shared = self._basis(header, frame, number, held)
+            except MissingMembers as lack:
+                shared, refusal = None, lack
+            if shared and known is None:
                 self._refuse_if_void(number)
                 _ids(shared, held)
                 return shared
             if shared:
                 raise Disputed(number)
-        raise MissingState(
-            "the frame is damaged, or builds on a set-up, a state or ids that this controller "
-            "lacks; send it all of the round's messages, or the bandit's setup_frame"
-        )
+        raise refusal
 
     def _refuse_if_void(self, number: int) -> None:
         if any(setup.fork and setup.fork[0] < number < setup.fork[2] for setup in self.setups):
@@ -88,7 +95,7 @@ class Receiver:
             return None
         citation, members = header.citation, None
         if citation.agents_are == AgentsAre.MEMBERS and (members := held.members(number)) is None:
-            return None
+            raise MissingMembers("the message that says which ids are in this round has not come")
         shared = SharedRound.of(setup, number, state, citation, header.size_bytes, members)
         return shared if header.was_built_on(frame, shared.context, setup.version) else None
 

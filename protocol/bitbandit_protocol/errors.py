@@ -46,6 +46,10 @@ class MissingIds(MissingState):
     """The frame is sound, and this controller does not hold all of its agents' ids."""
 
 
+class MissingMembers(MissingIds):
+    """The round's own members frame is not here. The next round does not need it."""
+
+
 class Occupied(Conflict):
     """The frame would erase rounds. It must follow a retire frame that cites the last of them."""
 

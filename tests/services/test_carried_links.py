@@ -165,3 +165,23 @@ def test_messages_reports_and_a_deletion_over_rest(rig):
         204
     }
     assert_problem(controller.get(f"{path}/rounds/2"), 404, "no bandit")
+
+
+def test_a_lost_members_frame_costs_only_its_own_round(tmp_path):
+    with closing(Carried(tmp_path)) as link:
+        for _ in range(5):
+            rewarded_round(link, range(40))
+        _, (_, frame) = link.decide(CONTEXTS[1:], range(1, 40))
+        link.carry(link.controller, frame)
+        assert link.reports() == []
+        assert link.play(CONTEXTS, range(40)).frame[0] & 7 == 2
+
+
+def test_ids_are_sent_again_to_a_wiped_controller_that_was_given_only_its_first_setup(tmp_path):
+    with closing(Carried(tmp_path)) as link:
+        _, (setup, *_) = link.decide(CONTEXTS, range(40))
+        for _ in range(5):
+            rewarded_round(link, range(40))
+        link.wipe_controller()
+        link.carry(link.controller, setup)
+        assert None not in [rewarded_round(link, range(40)) for _ in range(6)][3:]

@@ -22,6 +22,7 @@ from bitbandit_protocol.errors import (
     Conflict,
     Invalid,
     MissingIds,
+    MissingMembers,
     MissingState,
     Pruned,
     Refusal,
@@ -191,7 +192,8 @@ class Controller(DurableEndpoint):
                     round_store.refuse_if_overtaken(holdings, placed, header.citation.salt)
             except (MissingState, Pruned) as refusal:
                 refusal.position = holdings.position()
-                outer.enter_context(self._reporting_position(held.setup))
+                if not isinstance(refusal, MissingIds):
+                    outer.enter_context(self._reporting_position(held.setup))
                 raise
             except Disputed as dispute:
                 self.link_key.verify(sealed, binding(held.setup, dispute.number))
@@ -230,7 +232,7 @@ class Controller(DurableEndpoint):
         try:
             yield
         except MissingState as lack:
-            if carried:
+            if carried and not isinstance(lack, MissingMembers):
                 what = ExtendedType.LACKS_STATE if lack.position else ExtendedType.LACKS_ALL
                 what = ExtendedType.LACKS_IDS if isinstance(lack, MissingIds) else what
                 # Frames with made-up handles must not fill the disk, so theirs share one lane.

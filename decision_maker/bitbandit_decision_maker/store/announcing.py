@@ -33,9 +33,11 @@ def announce(session: Session, setups: list[Setup]) -> Queued:
 
 def queue(session: Session, controller: str, frame: bytes) -> Queued:
     channel, lane = session.bandit.channels[controller], Lane(controller, session.handle)
-    channel.meter.setup_bytes += len(frame) + session.bandit.tag_bytes
+    if not channel.setup.external:
+        channel.meter.setup_bytes += len(frame) + session.bandit.tag_bytes
     session.save_channel(controller)
     if channel.setup.external:
+        # It goes with the next round's messages, and is metered then.
         return {}
     return {lane: OUTBOX.put(session.transaction, lane, NO_ROUND, frame, SELF_CONTAINED)}
 

@@ -15,7 +15,7 @@ from bitbandit_protocol.link.control import (
 from bitbandit_protocol.link.frames import FROM_SETUP, AgentsAre
 
 # A report of a lack is matched with this many of the latest rounds. If it is older, more follow.
-_RECENT_ROUNDS = 1024
+_RECENT_ROUNDS = 256
 
 
 def basis_of(record: Round) -> bytes:
@@ -52,23 +52,18 @@ def _as_one(frames: list[bytes]) -> bytes:
 
 def take_lack(session: Session, lack: Lack) -> None:
     """On a lossy link: have the next round's messages make it good."""
-    for number, controller, frame in round_store.recent_frames(session, _RECENT_ROUNDS):
-        if Lack.of(lack.what, lack.handle, frame) != lack:
+    for controller, channel in session.bandit.channels.items():
+        reminders = channel.reminders
+        after = max(channel.state_number, reminders.lacked_through)
+        unconfirmed = round_store.frames_after(session, controller, after, _RECENT_ROUNDS)
+        numbers = [n for n, frame in unconfirmed if Lack.of(lack.what, lack.handle, frame) == lack]
+        if not (numbers and channel.setup.external):
             continue
-        reminders = (channel := session.bandit.channels[controller]).reminders
-        if not channel.setup.external or number <= max(
-            channel.state_number, reminders.lacked_through
-        ):
-            return
-        reminders.lacked_through = number
+        reminders.lacked_through, silence = numbers[0], reminders.silence
         if lack.what != ExtendedType.LACKS_IDS:
-            # Without its state it may lack ids too, though it cannot tell yet.
-            if lack.what == ExtendedType.LACKS_ALL or channel.state_number != FROM_SETUP:
-                reminders.confirmed_ids = 0
-            silence = reminders.silence
             channel.restart(channel.setup)
-            reminders.silence = silence
-        if number >= reminders.last_round:
-            reminders.silence = 0
+        # A controller that holds a confirmed state also holds that round's ids.
+        if lack.what != ExtendedType.LACKS_STATE and channel.state_number == FROM_SETUP:
+            reminders.confirmed_ids = 0
+        reminders.silence = 0 if numbers[0] >= reminders.last_round else silence
         session.save_channel(controller)
-        return

@@ -65,9 +65,9 @@ _FIRST_AFTER = (
     .order_by(rounds.c.number)
     .limit(1)
 )
-_RECENT_FRAMES = (
-    sa.select(*rounds.c["number", "controller", "frame"])
-    .where(matching(rounds, "handle"))
+_FRAMES_AFTER = (
+    sa.select(rounds.c.number, rounds.c.frame)
+    .where(matching(rounds, "handle", "controller"), rounds.c.number > sa.bindparam("after"))
     .order_by(rounds.c.number.desc())
     .limit(sa.bindparam("most"))
 )
@@ -249,9 +249,12 @@ def last_standing(
     return number, frame
 
 
-def recent_frames(session: Session, most: int) -> list[tuple[int, str, bytes]]:
-    """The latest rounds' numbers, controllers and frames."""
-    return session.transaction.rows(_RECENT_FRAMES, handle=session.handle, most=most)
+def frames_after(
+    session: Session, controller: str, after: int, most: int
+) -> list[tuple[int, bytes]]:
+    """The numbers and frames of a controller's rounds, latest first."""
+    place = {"handle": session.handle, "controller": controller}
+    return session.transaction.rows(_FRAMES_AFTER, **place, after=after, most=most)
 
 
 def withdraw(session: Session, controller: str, first: int, last: int) -> None:

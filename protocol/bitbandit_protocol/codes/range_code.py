@@ -16,7 +16,6 @@ from bitbandit_protocol.codes.randomness import SCALE, SCALE_BITS
 
 # The interval's width is kept from this to 2^32, by taking in a byte at a time.
 _LEAST_WIDTH = 1 << 24
-_EVERY_256TH = np.arange(0, SCALE, 256)
 
 
 class Interval(NamedTuple):
@@ -59,12 +58,20 @@ def _write(
 
 
 @compilable_loop
-def _read(
-    data: Any, bounds: Any, near: Any, reserves: Any, start_at: Any, end: int, out: Any
-) -> int:
+def _read(data: Any, bounds: Any, reserves: Any, start_at: Any, end: int, out: Any) -> int:
     """Fills `out`, and returns how many symbols there are before the cut or the symbol `end`."""
     value, width, size = start_at
     position, length, last_point, turn, turns = 4, len(data), SCALE - 1, 0, len(reserves)
+    # The symbol at every 256th point of each table, from which a search starts.
+    near, symbol = [0] * (turns << 8), 0
+    for step in range(turns << 8):
+        if step and not step & 0xFF:
+            while bounds[symbol] < SCALE:
+                symbol += 1
+            symbol += 1
+        while bounds[symbol + 1] <= (step & 0xFF) << 8:
+            symbol += 1
+        near[step] = symbol
     for place in range(len(out)):
         unit = width >> SCALE_BITS
         point = value // unit
@@ -133,14 +140,7 @@ def read_symbols(payload: bytes, code: Code, most: int, full: bool) -> Integers:
     (bounds, starts, reserves), first = code.laid_out(), code.first
     value = int.from_bytes(payload[:4].ljust(4, b"\0")) - (first.start << SCALE_BITS)
     width, size = first.stop - first.start << SCALE_BITS, len(payload) if full else 2**62
-    # The symbol at every 256th point of each table, from which a search starts.
-    near = np.concatenate(
-        [
-            table.searchsorted(_EVERY_256TH, side="right") + (start - 1)
-            for table, start in zip(code.tables, starts, strict=True)
-        ]
-    )
     symbols, data = np.empty(most, np.int32), np.frombuffer(payload, np.uint8)
     end = 0 if code.has_end else -1
-    symbols = symbols[: _read(data, bounds, near, reserves, (value, width, size), end, symbols)]
+    symbols = symbols[: _read(data, bounds, reserves, (value, width, size), end, symbols)]
     return symbols if len(starts) == 1 else symbols - np.resize(starts, len(symbols))

@@ -37,6 +37,11 @@ class PlayedRound(Protocol):
     def agents(self) -> int: ...
 
 
+def check_bytes(setup: Setup, report: bytes) -> int:
+    is_tight = (setup.max_frame_bytes or _ROOMY_CAP_BYTES) < _ROOMY_CAP_BYTES
+    return 1 if is_tight or is_format_one(report) else CHECK_BYTES
+
+
 def report_check(played: PlayedRound, body: bytes, also: bytes = b"") -> bytes:
     """Ties a report to one life of one bandit, and to the very frame that it answers."""
     setup = played.setup
@@ -44,7 +49,7 @@ def report_check(played: PlayedRound, body: bytes, also: bytes = b"") -> bytes:
         return bytes([digest(setup.token, played.agents, data=body) & 0xFF])
     frame_start = played.frame[: 1 + CHECK_BYTES]
     check = check_of(body, digest(setup.token, played.agents, data=frame_start + also))
-    return check[1:] if (setup.max_frame_bytes or _ROOMY_CAP_BYTES) < _ROOMY_CAP_BYTES else check
+    return check[-check_bytes(setup, body) :]
 
 
 def framed(played: PlayedRound, detail: int, rest: bytes = b"", also: bytes = b"") -> bytes:

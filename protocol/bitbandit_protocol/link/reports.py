@@ -23,10 +23,13 @@ from bitbandit_protocol.link.report_frames import (
     PlayedRound,
     Word,
     begun,
+    check_bytes,
     framed,
     report_check,
 )
 from bitbandit_protocol.link.setup import Setup
+
+_CLOSING_BYTE, _COMMIT_BYTE = (first_byte(Kind.REPORT, each)[0] for each in (CLOSED, COMMIT))
 
 
 def whole_report(played: PlayedRound, rewards: Floats, word: Word = Word.MORE_MAY_COME) -> bytes:
@@ -134,11 +137,11 @@ class Report:
 
     @property
     def closes(self) -> bool:
-        return self.data[:1] == first_byte(Kind.REPORT, CLOSED)
+        return self.data[0] == _CLOSING_BYTE
 
     @property
     def commits(self) -> bool:
-        return self.data[:1] == first_byte(Kind.REPORT, COMMIT)
+        return self.data[0] == _COMMIT_BYTE
 
     @property
     def word(self) -> Word:
@@ -152,7 +155,7 @@ class Report:
         )
 
     def _reader(self, played: PlayedRound) -> BitReader:
-        body = self.data[: -len(report_check(played, self.data[:1]))]
+        body = self.data[: -check_bytes(played.setup, self.data)]
         reader = BitReader(body[self._header_bytes :], "report")
         is_allowed = played.setup.format_one or not is_format_one(self.data)
         if not is_allowed or self.data != body + report_check(played, body):

@@ -13,6 +13,7 @@ STATUSES: dict[type[Refusal], int] = {
     errors.Unknown: 404,
     errors.TimedOut: 408,
     errors.Conflict: 409,
+    errors.MissingMembers: 409,
     errors.MissingIds: 409,
     errors.MissingState: 409,
     errors.Occupied: 409,
