@@ -36,3 +36,15 @@ def measure() -> Iterator[Row]:
                 "Regret per agent at the end": f"{run.late_regret:.3f}",
                 "With random actions": f"{world.gaps.mean():.3f}",
             }
+    block = load_environment("paper-block")
+    for scheme in ("cluster", "trellis"):
+        fleet = {"scheme": scheme, "stay": 0.99, "bits_per_agent": 0.25}
+        lossy_link = {"delivery": "external", "report_loss": 0.2}
+        clean = [lossy.run(block, 400, 400, 0, seed, **fleet) for seed in range(6)]
+        runs = [lossy.run(block, 400, 400, 0.2, seed, **fleet, **lossy_link) for seed in range(6)]
+        ratio = np.mean([run.regret for run in runs]) / np.mean([run.regret for run in clean])
+        yield {
+            "A fleet, with 20% of frames and reports lost": scheme,
+            "Wrong actions": sum(run.wrong for run in runs),
+            "Regret per served agent, to lossless": f"{ratio:.2f}",
+        }

@@ -24,7 +24,7 @@ def measure() -> Iterator[Row]:
         }
         rival = experiment(reference, "changes-only", 1)
         world, count = rival.environment, rival.agents * _ROUNDS
-        trace = read_trace(DATA / "roads-trace.csv.gz", world.contexts)[:_ROUNDS]
+        trace = read_trace(DATA / "roads-trace.csv.gz", world.contexts).contexts[:_ROUNDS]
         ids, outcome = [f"a{agent}" for agent in range(rival.agents)], simulate(rival)
         for scheme in ("cluster", "trellis"):
             random, regret = np.random.default_rng(1), 0.0
