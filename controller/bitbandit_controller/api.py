@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from fastapi import Path, Query, Request, Response
 from pydantic import Field
+from starlette.convertors import PathConvertor, register_url_convertor
 
 from bitbandit_controller.store.endpoint import Controller
 from bitbandit_protocol.limits import MAX_ROUND
@@ -27,6 +28,15 @@ _Reports = dict[str, list[dict[str, int | str]]]
 RoundOrLatest = Annotated[
     Annotated[int, Field(ge=-MAX_ROUND, le=MAX_ROUND)] | Literal["latest"], Path(examples=[1])
 ]
+
+
+class _AnyText(PathConvertor):
+    """An id may hold a slash or a line break."""
+
+    regex = r"[\s\S]*"
+
+
+register_url_convertor("text", _AnyText())
 
 
 def _age_seconds(received_at: float) -> float:
@@ -104,7 +114,7 @@ def controller_server(options: Options) -> Server:
 
         return await run(reply, name)
 
-    @app.get("/v1/bandits/{name}/agents/{id:path}", tags=["rounds"], response_model=AgentReply)
+    @app.get("/v1/bandits/{name}/agents/{id:text}", tags=["rounds"], response_model=AgentReply)
     async def fetch_agent(
         name: BanditName, id: Annotated[str, Path(examples=["roof"])]
     ) -> Response:

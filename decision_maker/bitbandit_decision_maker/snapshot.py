@@ -131,12 +131,13 @@ class ChannelSnapshot(NamedTuple):
             "salt": channel.salt,
             "is_fleet": persistence.is_fleet,
             "watched_rounds": persistence.rounds,
-            "agreements": [[list(v.last), list(v.last.values()), *v.counts] for v in views],
+            "agreements": [[list(v.last), list(v.last.values()), *v.counts, v.past] for v in views],
             "reminders": [
                 reminders.silence,
                 reminders.last_round,
                 reminders.lacked_through,
                 reminders.confirmed_ids,
+                reminders.has_setup,
             ],
             "roster": channel.roster and channel.roster.mark,
         }

@@ -60,6 +60,10 @@ class Pruned(Refusal, LookupError):
     code = "pruned"
 
 
+class Retired(Pruned):
+    """The frame's bandit was deleted or replaced at this controller."""
+
+
 class TimedOut(Refusal):
     code = "timed-out"
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from bitbandit import Invalid, LocalBandit
+from bitbandit_decision_maker.request.contexts import ContextTable
 from tests.valued_rewards import HEADER_BYTES, WORLDS, regret
 
 
@@ -62,6 +63,36 @@ def test_final_applies_the_default_at_once(settings):
     bandit.reward(1, [1] * 20, range(0, 100, 5), final=True)
     assert (bandit.rewards_counted, bandit.reward_sum) == (100, 20)
     assert bandit.record(1).settled
+
+
+@pytest.mark.parametrize("bits", [1.5, 8])
+def test_late_rewards_that_do_not_fit_are_not_learned_as_zeros(bits):
+    bandit, _ = timed(actions=[1], reward_bits_per_agent=bits, reward_model="gaussian")
+    random = np.random.default_rng(0)
+    for number in range(1, 21):
+        bandit.decide([0] * 100)
+        bandit.reward(number, random.normal(10, 1, 50), range(50), final=True)
+        for start in (50, 75):
+            bandit.reward(number, random.normal(10, 1, 25), range(start, start + 25))
+    maker = bandit.decision_maker
+    means, _ = maker.learner.estimates(ContextTable(["0"]), maker.live, 21)
+    assert means[0, 0] == pytest.approx(10, abs=0.6)
+
+
+def test_sparse_revenue_is_learned_on_a_few_bytes():
+    def late_share_best(seed):
+        bandit, _ = timed(
+            bits_per_agent=2, reward_bits_per_agent=1, reward_model="gaussian", seed=seed
+        )
+        random, contexts, shares = np.random.default_rng(seed), np.arange(32) % 2, []
+        for number in range(1, 151):
+            is_best = bandit.decide(contexts).action_indices == contexts
+            prices = (400 + 1200 * is_best) * random.uniform(0.9, 1.1, 32)
+            bandit.reward(number, (random.random(32) < 0.05) * prices)
+            shares.append(is_best.mean())
+        return np.mean(shares[-50:])
+
+    assert min(map(late_share_best, range(3))) > 0.85
 
 
 def test_a_pushed_budget_needs_room_for_its_header():

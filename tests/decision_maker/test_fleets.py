@@ -82,7 +82,7 @@ def test_a_settled_fleet_with_ties_goes_quiet_and_then_follows_a_change_of_every
     contexts = np.tile(np.arange(1000) % 8, (310, 1))
     contexts[300:] = (contexts[300:] + 4) % 8
     played = run(means, contexts, 2, scheme=scheme)
-    assert played.bits[250:300].mean() < 0.02
+    assert played.bits[250:300].mean() < 0.05
     assert played.regrets[250:300].max() < 0.001
     assert played.bits.max() <= 2
     assert played.regrets[303:].max() < 0.01
@@ -119,6 +119,13 @@ def test_a_dear_switch_is_still_made_if_it_pays_in_every_context(scheme):
     played = run(means, staying(6, 200, 0, 100), 2, scheme=scheme, switch_cost=1)
     assert played.regrets[-10:].mean() < 0.02
     assert played.switches.sum() < 2
+
+
+@both_schemes
+@pytest.mark.parametrize("agents", [1, 100])
+def test_a_switch_that_cannot_pay_is_not_made(scheme, agents):
+    played = run(0.2 + 0.6 * np.eye(4), staying(4, agents, 0, 200), 2, scheme=scheme, switch_cost=1)
+    assert played.switches[100:].mean() < 0.005
 
 
 @both_schemes

@@ -167,6 +167,19 @@ def test_messages_reports_and_a_deletion_over_rest(rig):
     assert_problem(controller.get(f"{path}/rounds/2"), 404, "no bandit")
 
 
+@pytest.mark.parametrize("cap", [None, 11])
+def test_a_rounds_messages_may_come_in_any_order(tmp_path, cap):
+    with closing(Carried(tmp_path, max_frame_bytes=cap)) as link:
+        for number in range(1, 21):
+            ids = range(number, number + 40)
+            _, messages = link.decide(CONTEXTS, ids)
+            for message in link.random.sample(messages, len(messages)):
+                link.carry(link.controller, message)
+            link.reward(number, np.ones(40), ids=ids)
+            link.carry_reports()
+            assert link.bandit.channels["default"].state_number == number
+
+
 def test_a_lost_members_frame_costs_only_its_own_round(tmp_path):
     with closing(Carried(tmp_path)) as link:
         for _ in range(5):

@@ -3,6 +3,7 @@
 import csv
 import sqlite3
 from contextlib import closing
+from urllib.parse import quote
 
 import numpy as np
 
@@ -17,15 +18,15 @@ def client_of(rig):
 
 
 def test_the_controller_knows_which_device_is_which(rig):
-    path, ids = rig.create(bits_per_agent=2), ["roof/1", "=cellar", "Orléans", 7]
+    path, ids = rig.create(bits_per_agent=2), ["roof/1\n", "=cellar", "Orléans", 7]
     for chosen in (ids, ids[:0:-1]):
         body = {"contexts": [str(each) for each in chosen], "ids": chosen}
         rig.decision_maker.post(f"{path}/rounds", json=body).raise_for_status()
     first, second = (rig.controller.get(f"{path}/rounds/{number}").json() for number in (1, 2))
     assert second["ids"] == rig.show(f"{path}/rounds/2")["ids"] == ["=cellar", "Orléans", "7"]
     assert second["actions"] == rig.show(f"{path}/rounds/2")["actions"]
-    for name, served in (("roof/1", first), ("Orléans", second), ("7", second)):
-        agent = rig.controller.get(f"{path}/agents/{name}").json()
+    for name, served in (("roof/1\n", first), ("Orléans", second), ("7", second)):
+        agent = rig.controller.get(f"{path}/agents/{quote(name)}").json()
         assert agent["action"] == served["actions"][served["ids"].index(name)]
         assert (agent["round"], 0 <= agent["age_seconds"] < 60) == (served["round"], True)
     assert_problem(rig.controller.get(f"{path}/agents/attic"), 404, "no action for the id 'attic'")

@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from bitbandit_controller.receiver import Disputed
 from bitbandit_controller.served_round import ServedRound
 from bitbandit_controller.store import agents, round_store
+from bitbandit_controller.store.early import EarlyMessages
 from bitbandit_controller.store.holdings import StoredHoldings
 from bitbandit_controller.store.migrations import SCHEMA
 from bitbandit_controller.store.registry import WAY_OUT, Registry
@@ -26,6 +28,7 @@ from bitbandit_protocol.errors import (
     MissingState,
     Pruned,
     Refusal,
+    Retired,
     Unauthorized,
     Unknown,
 )
@@ -83,6 +86,7 @@ class Controller(DurableEndpoint):
         self.database = Database(SCHEMA, data_dir)
         self.outbox, self.link_key = OUTBOX, link_key
         self._registry, self.clock = Registry(), ClockWatch()
+        self._early = EarlyMessages()
         # Handles share these, so that frames with made-up handles take no memory.
         self._locks = [threading.Lock() for _ in range(_LOCKS)]
 
@@ -125,11 +129,35 @@ class Controller(DurableEndpoint):
 
     def receive(self, sealed: bytes, now: float, carried: bool = False) -> None:
         """Take any frame. If it was `carried` by hand, what it lacks is told in a report."""
+        try:
+            may_unblock = self._receive(sealed, now, carried)
+        except MissingState:
+            if carried:
+                self._early.hold(sealed)
+            raise
+        if may_unblock:
+            self._early.try_again(partial(self._receive_again, now=now))
+
+    def _receive_again(self, sealed: bytes, now: float) -> None:
+        """If a frame gets in after all, word of what it lacked is taken back."""
+        self._receive(sealed, now, carried=False)
+        frame = self.link_key.strip(sealed)
+        if frame.startswith(PART_PREFIX) or not isinstance(header := read_frame(frame), Header):
+            return
+        handle = header.citation.handle
+        lacks = {Lack.of(what, handle, frame).pack() for what in ExtendedType}
+        with self._locked(handle) as transaction:
+            for lane in (Lane(COLLECTOR, handle), Lane(COLLECTOR, _UNPLACED)):
+                for entry in self.outbox.of_round(transaction, lane, _ANSWER):
+                    if entry.body in lacks:
+                        self.outbox.remove(transaction, entry.id)
+
+    def _receive(self, sealed: bytes, now: float, carried: bool) -> bool:
+        """Returns whether it was a whole control frame, which others may have waited for."""
         frame = self.link_key.strip(sealed)
         if frame.startswith(PART_PREFIX):
             self.link_key.verify(sealed, SELF_CONTAINED)
-            PARTS.take(self.database, frame, self._receive_control)
-            return
+            return PARTS.take(self.database, frame, self._receive_control)
         match message := read_frame(frame):
             case Header():
                 with self._reporting_lack(message.citation.handle, frame, carried):
@@ -139,6 +167,7 @@ class Controller(DurableEndpoint):
             case _:
                 self.link_key.verify(sealed, SELF_CONTAINED)
                 self._receive_control(frame)
+        return not isinstance(message, Header)
 
     def _receive_control(self, frame: bytes, may_bundle: bool = True) -> None:
         """One whose tag has been verified."""
@@ -231,12 +260,13 @@ class Controller(DurableEndpoint):
     def _reporting_lack(self, handle: int, frame: bytes, carried: bool) -> Iterator[None]:
         try:
             yield
-        except MissingState as lack:
+        except (MissingState, Retired) as lack:
             if carried and not isinstance(lack, MissingMembers):
-                what = ExtendedType.LACKS_STATE if lack.position else ExtendedType.LACKS_ALL
+                is_known = isinstance(lack, MissingState) and lack.position
+                what = ExtendedType.LACKS_STATE if is_known else ExtendedType.LACKS_ALL
                 what = ExtendedType.LACKS_IDS if isinstance(lack, MissingIds) else what
                 # Frames with made-up handles must not fill the disk, so theirs share one lane.
-                lane = Lane(COLLECTOR, handle if lack.position else _UNPLACED)
+                lane = Lane(COLLECTOR, handle if is_known else _UNPLACED)
                 with self._locked(handle) as transaction:
                     self._tell(transaction, lane, [Lack.of(what, handle, frame).pack()])
             raise

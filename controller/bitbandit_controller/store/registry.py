@@ -13,7 +13,14 @@ from bitbandit_controller.store.tables import (
     setups,
     states,
 )
-from bitbandit_protocol.errors import Conflict, MissingState, Occupied, Pruned, Unavailable, Unknown
+from bitbandit_protocol.errors import (
+    Conflict,
+    MissingState,
+    Occupied,
+    Retired,
+    Unavailable,
+    Unknown,
+)
 from bitbandit_protocol.limits import MAX_BANDITS
 from bitbandit_protocol.link.control import (
     Position,
@@ -54,8 +61,8 @@ WAY_OUT = "carry its reports to the decision maker, and then the next round's me
 _NEW_ROW = {"pruned_through": 0, "untold": 0, "nonces": None}
 
 
-def _stale(cause: str, handle: int, token: int, controller: str = "") -> Pruned:
-    return Pruned(
+def _stale(cause: str, handle: int, token: int, controller: str = "") -> Retired:
+    return Retired(
         cause, PositionReport(Position(handle, token + 1, 0, 0, 0, 0), 0, controller).pack()
     )
 

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from bitbandit_decision_maker.coding.scheme import Scheme
 from bitbandit_decision_maker.request.features import object_of_name
-from bitbandit_decision_maker.round.outcome import LEFT_OUT, ROUNDED, Outcome
+from bitbandit_decision_maker.round.outcome import LEFT_OUT, ROUNDED, TALLY, Outcome
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes.randomness import SCALE
@@ -50,13 +50,15 @@ class RoundRows:
         places = {name: place for place, name in enumerate(record.setup.actions)}
         self._actions = np.array([places.get(name, -1) for name in action_names])[record.actions]
         outcome = record.outcome or Outcome.of(np.full(record.agents, np.nan))
-        self._rewards = np.where(outcome.defaulted, outcome.default or 0, outcome.rewards)
+        # After a tally, any of those who took the default may have had a reward.
+        defaulted = outcome.defaulted & (TALLY not in outcome.exact)
+        self._rewards = np.where(defaulted, outcome.default or 0, outcome.rewards)
         is_missing = np.isnan(self._rewards)
         statuses = {
-            "default": outcome.defaulted,
+            "default": defaulted,
             "rounded": outcome.has(ROUNDED),
             "given": ~is_missing,
-            "left-out": outcome.has(LEFT_OUT),
+            "left-out": outcome.has(LEFT_OUT) | outcome.defaulted,
         }
         otherwise = "ignored" if record.settled else "waiting"
         self._statuses = np.select(list(statuses.values()), list(statuses), otherwise)

@@ -48,7 +48,7 @@ class Channel:
     def restart(self, setup: Setup) -> None:
         self.setup, self.encoder_memory = setup, b""
         self.state, self.state_number = first_state(setup), FROM_SETUP
-        self.reminders.silence = 0
+        self.reminders.silence, self.reminders.has_setup = 0, False
 
     def next_round(
         self, number: int, agents: int, named: Enrolment | None, is_fleet: bool

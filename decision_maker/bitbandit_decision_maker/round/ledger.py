@@ -1,6 +1,7 @@
 """When a round's rewards count, and the running totals of those that have."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,17 @@ _ALL = slice(None)
 _TO_DEFAULT = np.uint8(0x80)
 
 
+class _Before(NamedTuple):
+    """A round's totals before a change, and what the learner was told of its missing rewards."""
+
+    counted: Totals
+    default: float | None
+
+    @classmethod
+    def of(cls, outcome: Outcome | None) -> "_Before":
+        return cls(outcome.counted, outcome.taught_default) if outcome else cls(Totals(), None)
+
+
 @dataclass
 class Ledger:
     """Totals move as soon as a reward is accepted. Evidence waits until an agent's wait is over.
@@ -39,10 +51,10 @@ class Ledger:
     def accept(self, record: Round, said: Said, settings: Settings, now: float) -> list[Evidence]:
         """Take rewards, or with none just the news that the round's actions were fetched."""
         new, known = _news(record, said), record.outcome
-        before = known.counted if known else Totals()
+        before = _Before.of(known)
         outcome = record.outcome = known or _begun(record, new)
         has_news = bool(said.inexact) or missing_count(new) < len(new)
-        if known and has_news and record.settled and not before.count:
+        if known and has_news and record.settled and not before.counted.count:
             # Nothing was learned from the round, so its wait can start again.
             record.settled, outcome.marks[:] = False, 0
         if record.settled:
@@ -69,7 +81,7 @@ class Ledger:
     def settle(self, record: Round, settings: Settings) -> list[Evidence]:
         """End a round's wait, since its time is up."""
         record.outcome = record.outcome or _begun(record, np.full(record.agents, np.nan))
-        before = record.outcome.counted
+        before = _Before.of(record.outcome)
         self._time_out(record, settings)
         return self._taught(record, before, None)
 
@@ -108,17 +120,20 @@ class Ledger:
             has_none = ending & np.isnan(outcome.rewards[span]) & ~outcome.has(LEFT_OUT)[span]
             outcome.marks[span][has_none] |= _TO_DEFAULT
 
-    def _taught(self, record: Round, before: Totals, replaced: Flags | None) -> list[Evidence]:
+    def _taught(self, record: Round, before: _Before, replaced: Flags | None) -> list[Evidence]:
         """Move the totals, and return what the learner lacks of agents whose wait is over."""
         outcome = record.outcome
         assert outcome
         rewards, evidence = outcome.rewards, []
-        if replaced is not None and replaced.any():
-            evidence.append(
-                self._evidence(record, np.where(replaced, rewards, np.nan), outcome.default)
-            )
-        if outcome.default is not None:
-            rewards = np.where(outcome.has(_TO_DEFAULT), outcome.default, rewards)
+        default = outcome.taught_default
+        if before.default is not None and (replaced is not None):
+            moved = np.where(replaced, rewards, np.nan)
+            if default != before.default:
+                moved[outcome.defaulted] = default
+            if missing_count(moved) < len(moved):
+                evidence.append(self._evidence(record, moved, before.default))
+        if default is not None:
+            rewards = np.where(outcome.has(_TO_DEFAULT), default, rewards)
         ready = (outcome.marks & (OVER | TAUGHT) == OVER) & ~np.isnan(rewards)
         if count := np.count_nonzero(ready):
             outcome.marks = outcome.marks & ~_TO_DEFAULT | TAUGHT * ready
@@ -128,8 +143,8 @@ class Ledger:
                 )
             )
         after = outcome.counted
-        self.rewards_counted += after.count - before.count
-        self.reward_sum += after.sum - before.sum
+        self.rewards_counted += after.count - before.counted.count
+        self.reward_sum += after.sum - before.counted.sum
         return evidence
 
     def _evidence(self, record: Round, rewards: Floats, replacing: float | None = None) -> Evidence:

@@ -62,6 +62,14 @@ class Outcome:
         return int(np.count_nonzero(self.defaulted))
 
     @property
+    def taught_default(self) -> float | None:
+        """Nothing says whose the tallied rewards are, so those who took the default share them."""
+        if self.default is None or not (tally := self.exact.get(TALLY)):
+            return self.default
+        excess = tally.sum - tally.count * self.default
+        return self.default + excess / (self.default_count + tally.count)
+
+    @property
     def counted(self) -> Totals:
         defaults = self.default_count
         return self.given + Totals(defaults, defaults * (self.default or 0))

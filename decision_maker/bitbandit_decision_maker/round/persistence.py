@@ -30,6 +30,8 @@ class Agreement:
     compared: float = 0.0
     same: float = 0.0
     by_chance: float = 0.0
+    # A lone agent has no others to be compared with, so its own past stands in for them.
+    past: list[int] = field(default_factory=list)
 
     def observe(self, slots: list[int], labels: list[int]) -> None:
         pairs = [
@@ -45,8 +47,11 @@ class Agreement:
         olds, news = zip(*pairs, strict=True)
         same, commonness = sum(map(eq, olds, news)), Counter(olds)
         self.compared, self.same = self.compared + len(pairs), self.same + same
-        # Each agent is compared with the others, or a lone one would never beat chance.
-        self.by_chance += (sum(map(commonness.__getitem__, news)) - same) / max(1, len(pairs) - 1)
+        if len(pairs) > 1:
+            self.by_chance += (sum(map(commonness.__getitem__, news)) - same) / (len(pairs) - 1)
+        else:
+            self.past = [*self.past[1 - _WATCHED_AGENTS :], *olds]
+            self.by_chance += self.past.count(news[0]) / len(self.past)
 
     @property
     def counts(self) -> tuple[float, float, float]:

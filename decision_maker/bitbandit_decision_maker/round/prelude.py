@@ -30,7 +30,7 @@ def prelude(
         frames.append(frame)
         return sum(len(part) + tag_bytes for part in on_the_link(setup, frame))
 
-    if reminds and channel.state_number == FROM_SETUP:
+    if reminds and channel.state_number == FROM_SETUP and not reminders.has_setup:
         # Its parts add up only while its bytes stay the same, so its current round is rounded down.
         current = max(setup.first_round - 1, number - number % _STEADY_ROUNDS)
         meter.setup_bytes += added(SetupFrame(setup, current).pack())

@@ -16,6 +16,8 @@ class Reminders:
     lacked_through: int = 0
     # How much of the roster the controller is known to have.
     confirmed_ids: int = 0
+    # Whether it has shown that it has the set-up, though no round is confirmed.
+    has_setup: bool = False
 
     def is_due(self, number: int) -> bool:
         """Call it once for each round."""

@@ -60,7 +60,9 @@ def take_lack(session: Session, lack: Lack) -> None:
         if not (numbers and channel.setup.external):
             continue
         reminders.lacked_through, silence = numbers[0], reminders.silence
-        if lack.what != ExtendedType.LACKS_IDS:
+        if lack.what == ExtendedType.LACKS_IDS:
+            reminders.has_setup = numbers[0] >= channel.setup.first_round
+        else:
             channel.restart(channel.setup)
         # A controller that holds a confirmed state also holds that round's ids.
         if lack.what != ExtendedType.LACKS_STATE and channel.state_number == FROM_SETUP:

@@ -128,6 +128,8 @@ class Rounded(NamedTuple):
     scale: int
     is_bare: bool
     payload: bytes
+    # If bare: whether no reward is on the other side of zero from the mean.
+    is_one_sided: bool = False
 
 
 def _scale_of(size: float, rounding: Rounding) -> float:
@@ -148,16 +150,25 @@ def round_rewards(rounding: Rounding, rewards: Floats) -> Rounded:
     while draft.bits <= room_bits and draft.scale - fine > 1:
         finer = _draft(rounding, values, (draft.scale + fine) // 2)
         draft, fine = (finer, fine) if finer.bits <= room_bits else (draft, finer.scale)
-    if draft.bits > room_bits and 2 * len(draft.table) >= rounding.allowance_bytes:
-        return _bare(rounding, values)
+    if draft.bits > room_bits:
+        # Each way is worth the agents that it holds, over the variance of what is read of each.
+        table_bits, step = 8 * len(draft.table), rounding.grid(draft.scale)[0]
+        held = len(values) * (room_bits - table_bits) / (draft.bits - table_bits)
+        low, high = _bare_ends(rounding, bare := _bare(rounding, values))
+        bare_variance = (high - rounding.mean) * (rounding.mean - low)
+        if held < 2 or held * bare_variance < _bare_count(rounding)[0] * (spread**2 + step**2 / 12):
+            return bare
     room = rounding.allowance_bytes - len(draft.table)
     return Rounded(
         draft.scale, False, draft.table + write_symbols(draft.symbols, draft.code, room)[0]
     )
 
 
-def _bare_ends(rounding: Rounding, scale: int) -> Floats:
-    return rounding.grid(scale)[1][[_CENTRE - 1, _CENTRE + 1]]
+def _bare_ends(rounding: Rounding, rounded: Rounded) -> Floats:
+    ends = rounding.grid(rounded.scale)[1][[_CENTRE - 1, _CENTRE + 1]]
+    if not rounded.is_one_sided:
+        return ends
+    return ends.clip(min=0) if rounding.mean >= 0 else ends.clip(max=0)
 
 
 def _bare_count(rounding: Rounding) -> tuple[int, int]:
@@ -168,10 +179,11 @@ def _bare_count(rounding: Rounding) -> tuple[int, int]:
 
 def _bare(rounding: Rounding, values: Floats) -> Rounded:
     scale = math.ceil(_scale_of(float(np.nanmax(np.abs(values - rounding.mean))), rounding) + 0.1)
-    (low, high), (count, width) = _bare_ends(rounding, scale), _bare_count(rounding)
+    bare = Rounded(scale, True, b"", not (np.nanmin(values) < 0 < np.nanmax(values)))
+    (low, high), (count, width) = _bare_ends(rounding, bare), _bare_count(rounding)
     is_high = rounding.lots(2, count) * (high - low) < values[:count] - low
     (writer := BitWriter()).write_array(np.where(np.isnan(values[:count]), 2, is_high), width)
-    return Rounded(scale, True, writer.to_bytes())
+    return bare._replace(payload=writer.to_bytes())
 
 
 def read_rounded(rounding: Rounding, rounded: Rounded) -> tuple[Floats, Flags]:
@@ -183,7 +195,7 @@ def read_rounded(rounding: Rounding, rounded: Rounded) -> tuple[Floats, Flags]:
         )
     values: Floats
     if rounded.is_bare:
-        meaning = np.append(_bare_ends(rounding, rounded.scale), [np.nan, np.nan])
+        meaning = np.append(_bare_ends(rounding, rounded), [np.nan, np.nan])
         values = meaning.take(reader.read_array(*_bare_count(rounding)))
         reader.finish()
     else:

@@ -102,11 +102,14 @@ def _stretch(played: PlayedRound, rewards: Floats, start: int, stop: int) -> tup
         return framed(played, Word.FINAL | part, body), (len(body) - head_bytes) * bool(
             totals.count
         )
-    scale, is_bare, payload = round_rewards(_rounding(played, start, stop, totals), values)
+    scale, is_bare, payload, is_one_sided = round_rewards(
+        _rounding(played, start, stop, totals), values
+    )
     _, head = begun(played.agents, start, stop)
     head.write(_Form.BARE if is_bare else _Form.ROUNDED, 2)
     _write_totals(head, stop - start, totals)
     write_signed(head, scale)
+    head.write(is_one_sided, int(is_bare))
     return framed(played, Word.FINAL | part, head.to_bytes() + payload), len(payload)
 
 
@@ -147,7 +150,8 @@ def read_budgeted(reader: BitReader, played: PlayedRound, start: int, stop: int)
     if form == _Form.TALLY:
         reader.finish()
         return Budgeted(np.full(stop - start, np.nan), None, totals)
-    scale = read_signed(reader, MOST_SCALE)
+    scale, is_bare = read_signed(reader, MOST_SCALE), form == _Form.BARE
+    is_one_sided = bool(reader.read(int(is_bare)))
     skip_padding(reader)
-    rounded = Rounded(scale, form == _Form.BARE, reader.read_rest())
+    rounded = Rounded(scale, is_bare, reader.read_rest(), is_one_sided)
     return Budgeted(*read_rounded(_rounding(played, start, stop, totals), rounded), totals)

@@ -17,6 +17,7 @@ STATUSES: dict[type[Refusal], int] = {
     errors.MissingIds: 409,
     errors.MissingState: 409,
     errors.Occupied: 409,
+    errors.Retired: 410,
     errors.Pruned: 410,
     errors.TooLarge: 413,
     errors.Invalid: 422,

@@ -24,8 +24,8 @@ class PartStore:
         )
         self._drop = table.delete().where(matching(table, "key"))
 
-    def take(self, database: Database, frame: bytes, receive: Callable[[bytes], None]) -> None:
-        """A whole that `receive` refuses is kept, since it may only have come too soon."""
+    def take(self, database: Database, frame: bytes, receive: Callable[[bytes], None]) -> bool:
+        """True if it made a whole. One that `receive` refuses is kept: it may only be too soon."""
         part = Part.read(frame)
         with database.transaction() as transaction:
             transaction.put(self._update, self._insert, **asdict(part))
@@ -35,6 +35,7 @@ class PartStore:
             receive(whole)
             with database.transaction(durable=False) as transaction:
                 transaction.write(self._drop, key=part.key)
+        return bool(whole)
 
 
 def parts_to_schema_2(operations: "Operations") -> None:

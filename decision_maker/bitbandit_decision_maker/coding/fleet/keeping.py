@@ -16,12 +16,14 @@ from bitbandit_protocol.payloads.indices import cited_shares
 from bitbandit_protocol.payloads.moves import cited_fleet
 from bitbandit_protocol.payloads.shared_round import SharedRound
 
-# No bits are spent on a change that gains less than this share of the typical gain.
+# No bits are spent on a change that gains less than this share of what its context can gain.
 _LEAST_GAIN = 0.01
 # In deviations: what it is worth that an agent samples, since that explores at no cost in bits.
 _SAMPLING_CREDIT = 0.15
 # Where switching costs, an agent leaves an action only once it is this many deviations behind.
 _PATIENCE = 1.5
+# In standard errors: how far behind an action must be over all contexts, for that to count.
+_SURE = 3.0
 # In scores. A higher cost forbids no more, and must stay far below that of a barred action.
 _MOST_COST = 1e4
 
@@ -48,24 +50,30 @@ class Keeping:
         shared, steadiness, draws = given.shared, given.steadiness, scores.draws
         assert steadiness
         evens, caps, _, _ = context_terms(scores.centre, scores.spread, scores.agent_counts)
-        gain, spread = _gain_and_spread(scores.centre, scores.spread, scores.agent_counts)
+        gains, spreads = _gains_and_spreads(scores.centre, scores.spread)
+        gain, spread = (
+            float(scores.agent_counts @ each) / shared.agents for each in (gains, spreads)
+        )
         chances = (cited_shares(shared).marginal.frequencies / SCALE).astype(np.float32)
         sampling = np.array([evens, scores.centre @ chances])
         sampling += _SAMPLING_CREDIT / scores.narrowing * (scores.spread @ chances)
-        hurdle, cost = _LEAST_GAIN * gain, min(given.settings.switch_cost / scores.unit, _MOST_COST)
+        hurdle, cost = (
+            _LEAST_GAIN * gains,
+            min(given.settings.switch_cost / scores.unit, _MOST_COST),
+        )
         pins = cost > spread / scores.narrowing
         if cost:
-            cost_a_round, later = _switching(cost, shared, steadiness.stay, scores)
-            hurdle, draws = hurdle + cost_a_round, draws + later
+            cost_a_round, later = _switching(cost, shared, steadiness.stay, scores, gain)
+            hurdle, draws = hurdle + np.float32(cost_a_round), draws + later
             sampling += later.mean() - (0 if pins else cost)
         sampling += hurdle
         hurdles = scores.spread * np.float32(steadiness.loyalty / scores.narrowing)
-        hurdles += hurdle
+        hurdles += hurdle[:, None]
         if cost:
             hurdles += np.minimum(cost, scores.spread * np.float32(_PATIENCE / scores.narrowing))
         choices = draws, scores.context_of_group, sampling[0], caps
         agents = scores.group_of_agent, cited_fleet(shared).standing
-        typical = gain + spread, spread / scores.narrowing
+        typical = gain + spread + 1e-12, spread / scores.narrowing
         return cls(choices, *agents, sampling, hurdles, *typical, pins)
 
     def scores_of(self, clusters: Integers) -> Floats:
@@ -75,7 +83,7 @@ class Keeping:
 
 
 def _switching(
-    cost: float, shared: SharedRound, stay: float, scores: Scores
+    cost: float, shared: SharedRound, stay: float, scores: Scores, gain: float
 ) -> tuple[float, Floats]:
     """A switch's cost spread over the rounds for which it pays, and each action's later worth.
 
@@ -85,23 +93,29 @@ def _switching(
     """
     kept_rounds = min(shared.round, SCALE / max(1, cited_fleet(shared).changing))
     paying_rounds = 1 / max(1 - stay, 1 / kept_rounds)
-    means = scores.agent_counts @ scores.centre / shared.agents
-    later = np.maximum(-cost, (kept_rounds - paying_rounds) * (means - means.max()))
+    shares, agents = scores.agent_counts / shared.agents, shared.agents
+    best = (means := shares @ scores.centre).argmax()
+    # The round's contexts are only a sample. A prior keeps a few agents from looking sure.
+    scatter = shares @ (scores.centre - scores.centre[:, [best]] - means + means[best]) ** 2
+    error = np.sqrt((scatter + 8 * gain**2 / agents) / agents)
+    behind = np.maximum(0, means[best] - means - _SURE * error)
+    later = -np.minimum(cost, (kept_rounds - paying_rounds) * behind)
     return cost / paying_rounds, (later / paying_rounds).astype(np.float32)
 
 
 @kernel
-def _gain_and_spread(centre: Floats, spread: Floats, agent_counts: Integers) -> tuple[float, float]:
-    gain = doubt = 0.0
-    for context, count in enumerate(agent_counts):
+def _gains_and_spreads(centre: Floats, spread: Floats) -> tuple[Floats, Floats]:
+    """By context, over its allowed actions: the best's lead on the mean, and the mean spread."""
+    gains, spreads = np.empty(len(centre), np.float32), np.empty(len(centre), np.float32)
+    for context in range(len(centre)):
         top, total, doubts, allowed = -1e30, 0.0, 0.0, 0
         for action in range(centre.shape[1]):
             score = centre[context, action]
             if score > BARRED / 2:
                 top, total, allowed = max(top, score), total + score, allowed + 1
                 doubts += spread[context, action]
-        gain, doubt = gain + count * (top - total / allowed), doubt + count * doubts / allowed
-    return gain / agent_counts.sum(), doubt / agent_counts.sum() + 1e-12
+        gains[context], spreads[context] = top - total / allowed, doubts / allowed
+    return gains, spreads
 
 
 @kernel
