@@ -80,7 +80,8 @@ class Receiver:
         raise refusal
 
     def _refuse_if_void(self, number: int) -> None:
-        if any(setup.fork and setup.fork[0] < number < setup.fork[2] for setup in self.setups):
+        forks = (setup.fork for setup in self.setups if setup.fork)
+        if any(fork.shared_round < number < fork.resumed_at for fork in forks):
             raise Pruned(f"round {number} was withdrawn when the decision maker was restored")
 
     def _basis(

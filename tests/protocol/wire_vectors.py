@@ -31,7 +31,7 @@ from bitbandit_protocol.link.parts import in_parts
 from bitbandit_protocol.link.report_frames import Word
 from bitbandit_protocol.link.reports import Report, closing_report, write_reports
 from bitbandit_protocol.link.rosters import Joiners, RosterMark
-from bitbandit_protocol.link.setup import Setup, StateKind
+from bitbandit_protocol.link.setup import Fork, Setup, StateKind
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.payloads import cluster
 from bitbandit_protocol.payloads.codebook import Centroid, Codebook
@@ -266,7 +266,9 @@ def _options():
 
 
 def _capped():
-    script = Script(handle=6, token=10, name="p", max_frame_bytes=12, first_round=3, fork=(0, 0, 3))
+    script = Script(
+        handle=6, token=10, name="p", max_frame_bytes=12, first_round=3, fork=Fork(0, 0, 3, 0)
+    )
     script.round("after a fork", Kind.RAW, 3, 3, _raw("012"))
     script.report("parts, and their commit", 3, [0.5, 0.25, 0.75])
     return script

@@ -17,6 +17,7 @@ from bitbandit_controller.store.tables import (
     setups,
     states,
 )
+from bitbandit_protocol.errors import Conflict
 from bitbandit_protocol.link.checks import frame_digest
 from bitbandit_protocol.link.control import (
     Position,
@@ -48,6 +49,12 @@ _DELETE_BETWEEN = {
     for table in (states, rounds, outcomes, departures)
 }
 _DELETE_SETUP = setups.delete().where(matching(setups, "handle", "version"))
+_ANY_BETWEEN = (
+    sa.select(rounds.c.number)
+    .where(matching(rounds, "handle"), rounds.c.number > sa.bindparam("after"))
+    .where(rounds.c.number < sa.bindparam("before"))
+    .limit(1)
+)
 _OLDEST_LOGGED = sa.select(sa.func.min(states.c.logged_at)).where(matching(states, "handle"))
 _MEMBERS = sa.select(members.c.frame).where(matching(members, "handle", "number"))
 _UPDATE_MEMBERS, _INSERT_MEMBERS = updating(members, ("handle", "number")), members.insert()
@@ -106,9 +113,8 @@ class StoredHoldings:
         return message if isinstance(message, Members) else None
 
     def keep_members(self, message: Members, frame: bytes) -> None:
-        if self.frame(message.round) is None:
-            row = {"handle": message.handle, "number": message.round, "frame": frame}
-            self.transaction.put(_UPDATE_MEMBERS, _INSERT_MEMBERS, **row)
+        row = {"handle": message.handle, "number": message.round, "frame": frame}
+        self.transaction.put(_UPDATE_MEMBERS, _INSERT_MEMBERS, **row)
 
     def drop_members(self, number: int) -> None:
         """A round's, once it has come, and those whose frames are too late to be decoded."""
@@ -183,12 +189,18 @@ class StoredHoldings:
     def void_lost_history(self, setup: Setup) -> None:
         """Drop the rounds that a new set-up says the decision maker no longer has."""
         assert setup.fork
-        shared_through, digest, resumed_at = setup.fork
+        shared_through, digest, resumed_at, last_seen = setup.fork
         if frame_digest(self.frame(shared_through)) != digest:
             shared_through = 0
+        span = {"handle": setup.handle, "after": shared_through, "before": resumed_at}
+        is_proven = setup.external or self.own_position().frame_digest == last_seen
+        if not is_proven and self.transaction.rows(_ANY_BETWEEN, **span):
+            # It may be a late copy, from a history that has itself been lost.
+            raise Conflict(
+                "this set-up would drop rounds that its sender has not seen", self.position()
+            )
         for statement in _DELETE_BETWEEN.values():
-            span = {"after": shared_through, "before": resumed_at}
-            self.transaction.write(statement, handle=setup.handle, **span)
+            self.transaction.write(statement, **span)
 
     def drop_unused_setups(self) -> None:
         """Those that no round was played under, and those whose rounds have all been pruned."""

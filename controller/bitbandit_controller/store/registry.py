@@ -149,9 +149,9 @@ class Registry:
             cause = "this controller holds a set-up or rounds that contradict this set-up"
             raise Conflict(f"{cause}; {WAY_OUT}", holdings.position())
         if not same:
-            insort(known, setup, key=lambda each: each.version)
             if setup.fork:
                 holdings.void_lost_history(setup)
+            insort(known, setup, key=lambda each: each.version)
         if not same or frame.current_round > held.receiver.highest_known:
             _save_setup(holdings.transaction, frame)
             held.receiver.highest_known = max(held.receiver.highest_known, frame.current_round)

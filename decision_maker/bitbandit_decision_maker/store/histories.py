@@ -16,7 +16,7 @@ from bitbandit_decision_maker.store.tables import OUTBOX
 from bitbandit_protocol.errors import Conflict, Refusal
 from bitbandit_protocol.link.checks import frame_digest
 from bitbandit_protocol.link.control import Position, PositionReport
-from bitbandit_protocol.link.setup import Setup
+from bitbandit_protocol.link.setup import Fork, Setup
 from bitbandit_serving.storage.outbox import Entry, Lane
 
 _log = logging.getLogger("bitbandit.store")
@@ -87,7 +87,8 @@ def _start_again(session: Session, controller: str, theirs: Position) -> Setup:
         shared, frame = round_store.last_standing(
             session, controller, bandit.rounds, heard_of=channel.setup.external
         )
-        fork = shared, frame_digest(frame), max(bandit.next_round, theirs.last_round + 1)
+        resumed_at = max(bandit.next_round, theirs.last_round + 1)
+        fork = Fork(shared, frame_digest(frame), resumed_at, theirs.frame_digest)
     round_store.withdraw(session, controller, shared + 1, bandit.rounds)
     bandit.skipped_through = max(bandit.skipped_through, theirs.last_round)
     version = max(channel.setup.version, theirs.setup_version) + 1

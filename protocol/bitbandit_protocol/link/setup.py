@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,16 @@ class _Option(IntEnum):
     REWARD_BUDGET = 11
 
 
+class Fork(NamedTuple):
+    """Where the ends' histories differed. The rounds between the two numbers are void."""
+
+    shared_round: int
+    shared_digest: int
+    resumed_at: int
+    # That of the controller's last frame, which shows that the sender has seen its position.
+    seen_digest: int
+
+
 @dataclass(frozen=True)
 class Setup:
     """All that one controller knows of one bandit, from `first_round` until the next version.
@@ -74,10 +84,8 @@ class Setup:
     # The trellis's window has this many bits for one agent, and one fewer each time the round
     # doubles, within the two bounds.
     window_bits: tuple[int, int, int] = (0, 0, 0)
-    # Set if the ends' histories differed: the last round that they share, its frame's digest, and
-    # the round at which play went on. Those between are void. Later versions repeat it, since a
-    # lossy link may bring only those.
-    fork: tuple[int, int, int] | None = None
+    # Later versions repeat it, since a lossy link may bring only those.
+    fork: Fork | None = None
     reward_bits_per_agent: float | None = None
 
     @property
@@ -204,7 +212,7 @@ def _read_option(tag: _Option, value: BitReader, action_count: int) -> dict[str,
         case _Option.FALLBACK:
             return {"fallback": value.read_number("fallback", 0, action_count - 1)}
         case _Option.FORK:
-            return {"fork": tuple(value.read_varint() for _ in range(3))}
+            return {"fork": Fork(*(value.read_varint() for _ in Fork._fields))}
         case _Option.REWARD_BUDGET:
             return {"reward_bits_per_agent": read_budget(value)}
         case _Option.WINDOW:
