@@ -11,15 +11,14 @@ from typing import Any
 import numpy as np
 
 from bitbandit_controller.receiver import Disputed
-from bitbandit_controller.served_round import ServedRound
-from bitbandit_controller.store import agents, round_store
+from bitbandit_controller.store import agents, answers, reporting, round_store
 from bitbandit_controller.store.early import EarlyMessages
 from bitbandit_controller.store.holdings import StoredHoldings
 from bitbandit_controller.store.migrations import SCHEMA
 from bitbandit_controller.store.registry import WAY_OUT, Registry
+from bitbandit_controller.store.reporting import COLLECTOR
 from bitbandit_controller.store.round_store import Kept
 from bitbandit_controller.store.tables import OUTBOX, PARTS
-from bitbandit_protocol.arrays import Flags, Floats
 from bitbandit_protocol.errors import (
     Conflict,
     Invalid,
@@ -35,8 +34,6 @@ from bitbandit_protocol.errors import (
 from bitbandit_protocol.link.control import (
     MERGE_PREFIX,
     Bundle,
-    ExtendedType,
-    Lack,
     ResumeFrame,
     RetireFrame,
     SetupFrame,
@@ -45,14 +42,9 @@ from bitbandit_protocol.link.control import (
 from bitbandit_protocol.link.frames import AgentsAre, Header
 from bitbandit_protocol.link.parts import PART_PREFIX, in_parts
 from bitbandit_protocol.link.reading import read_frame
-from bitbandit_protocol.link.report_frames import Word
 from bitbandit_protocol.link.reports import (
     Report,
     closing_report,
-    rewards_in,
-    whole_report,
-    within_cap,
-    write_reports,
 )
 from bitbandit_protocol.link.rosters import Joiners, Members
 from bitbandit_protocol.link.setup import Setup
@@ -63,22 +55,7 @@ from bitbandit_serving.link.delivery import DurableEndpoint
 from bitbandit_serving.storage.database import Database, Transaction
 from bitbandit_serving.storage.outbox import NO_ROUND, Entry, Lane
 
-DECISION_MAKER = "decision-maker"
-# No courier has this peer: its reports wait until someone collects them.
-COLLECTOR = ""
 _LOCKS = 64
-# Word of refused frames is queued under this round, and this handle if theirs is unknown.
-_ANSWER = _UNPLACED = -1
-_KEPT_ANSWERS = 64
-
-
-def _lane(served: ServedRound) -> Lane:
-    return Lane(COLLECTOR if served.setup.external else DECISION_MAKER, served.setup.handle)
-
-
-def _reported(entry: Entry, served: ServedRound) -> Flags:
-    """The agents whose rewards a queued report holds."""
-    return ~np.isnan(Report.read(entry.body).said(served).rewards)
 
 
 class Controller(DurableEndpoint):
@@ -139,18 +116,11 @@ class Controller(DurableEndpoint):
             self._early.try_again(partial(self._receive_again, now=now))
 
     def _receive_again(self, sealed: bytes, now: float) -> None:
-        """If a frame gets in after all, word of what it lacked is taken back."""
         self._receive(sealed, now, carried=False)
         frame = self.link_key.strip(sealed)
-        if frame.startswith(PART_PREFIX) or not isinstance(header := read_frame(frame), Header):
-            return
-        handle = header.citation.handle
-        lacks = {Lack.of(what, handle, frame).pack() for what in ExtendedType}
-        with self._locked(handle) as transaction:
-            for lane in (Lane(COLLECTOR, handle), Lane(COLLECTOR, _UNPLACED)):
-                for entry in self.outbox.of_round(transaction, lane, _ANSWER):
-                    if entry.body in lacks:
-                        self.outbox.remove(transaction, entry.id)
+        if not frame.startswith(PART_PREFIX) and isinstance(header := read_frame(frame), Header):
+            with self._locked(handle := header.citation.handle) as transaction:
+                answers.take_back_lack(transaction, handle, frame)
 
     def _receive(self, sealed: bytes, now: float, carried: bool) -> bool:
         """Returns whether it was a whole control frame, which others may have waited for."""
@@ -160,8 +130,13 @@ class Controller(DurableEndpoint):
             return PARTS.take(self.database, frame, self._receive_control)
         match message := read_frame(frame):
             case Header():
-                with self._reporting_lack(message.citation.handle, frame, carried):
-                    self._receive_round(sealed, frame, message, now)
+                try:
+                    self._receive_round(sealed, message, now, carried)
+                except (MissingState, Retired) as lack:
+                    if carried and not isinstance(lack, MissingMembers):
+                        with self._locked(handle := message.citation.handle) as transaction:
+                            answers.tell_lack(transaction, handle, frame, lack)
+                    raise
             case StateFrame():
                 self._receive_state(message, sealed)
             case _:
@@ -210,7 +185,8 @@ class Controller(DurableEndpoint):
                 refusal.position = holdings.position()
                 raise
 
-    def _receive_round(self, sealed: bytes, frame: bytes, header: Header, now: float) -> None:
+    def _receive_round(self, sealed: bytes, header: Header, now: float, carried: bool) -> None:
+        frame = self.link_key.strip(sealed)
         with ExitStack() as outer, self._locked(handle := header.citation.handle) as transaction:
             holdings = StoredHoldings(transaction, held := self._registry.get(transaction, handle))
             try:
@@ -221,7 +197,7 @@ class Controller(DurableEndpoint):
                     round_store.refuse_if_overtaken(holdings, placed, header.citation.salt)
             except (MissingState, Pruned) as refusal:
                 refusal.position = holdings.position()
-                if not isinstance(refusal, MissingIds):
+                if carried and not isinstance(refusal, MissingIds):
                     outer.enter_context(self._reporting_position(held.setup))
                 raise
             except Disputed as dispute:
@@ -241,11 +217,10 @@ class Controller(DurableEndpoint):
                 if header.citation.agents_are == AgentsAre.MEMBERS:
                     holdings.drop_members(number)
                 if closed := round_store.prune(transaction, held, now):
-                    self._queue(transaction, closed, [closing_report(closed)], NO_ROUND)
+                    reporting.queue(transaction, closed, [closing_report(closed)], NO_ROUND)
 
     @contextmanager
     def _reporting_position(self, setup: Setup) -> Iterator[None]:
-        """With external delivery no answer reaches the decision maker, so a report must tell it."""
         try:
             yield
         except Refusal as refusal:
@@ -253,32 +228,10 @@ class Controller(DurableEndpoint):
                 with self._locked(setup.handle) as transaction:
                     self._registry.name_if_retired(transaction, setup)
                 with suppress(Unknown), self._collected(setup.name) as (transaction, lane):
-                    self._tell(transaction, lane, in_parts(refusal.position, setup.max_frame_bytes))
+                    answers.tell(
+                        transaction, lane, in_parts(refusal.position, setup.max_frame_bytes)
+                    )
             raise
-
-    @contextmanager
-    def _reporting_lack(self, handle: int, frame: bytes, carried: bool) -> Iterator[None]:
-        try:
-            yield
-        except (MissingState, Retired) as lack:
-            if carried and not isinstance(lack, MissingMembers):
-                is_known = isinstance(lack, MissingState) and lack.position
-                what = ExtendedType.LACKS_STATE if is_known else ExtendedType.LACKS_ALL
-                what = ExtendedType.LACKS_IDS if isinstance(lack, MissingIds) else what
-                # Frames with made-up handles must not fill the disk, so theirs share one lane.
-                lane = Lane(COLLECTOR, handle if is_known else _UNPLACED)
-                with self._locked(handle) as transaction:
-                    self._tell(transaction, lane, [Lack.of(what, handle, frame).pack()])
-            raise
-
-    def _tell(self, transaction: Transaction, lane: Lane, answers: list[bytes]) -> None:
-        """Queue word of a refusal, unless the same waits already. Only the latest few are kept."""
-        waiting = self.outbox.of_round(transaction, lane, _ANSWER)
-        for entry in waiting[:-_KEPT_ANSWERS]:
-            self.outbox.remove(transaction, entry.id)
-        bodies = {entry.body for entry in waiting[-_KEPT_ANSWERS:]}
-        for answer in (each for each in answers if each not in bodies):
-            self.outbox.put(transaction, lane, _ANSWER, answer, SELF_CONTAINED)
 
     def fetch(self, name: str, number: int | None, now: float) -> Kept:
         """A round's actions, or the latest's. This starts the wait for its rewards."""
@@ -310,63 +263,20 @@ class Controller(DurableEndpoint):
         """
         with self._bandit(name, durable=False) as holdings:
             transaction, kept = holdings.transaction, round_store.load(holdings, number)
-            lane, served, known = _lane(kept.served), kept.served, kept.served.rewards
+            lane, served, known = reporting.lane_of(kept.served), kept.served, kept.served.rewards
             reports = served.report(offered := given.spread(served.agents, served.ids), given.final)
             if known is not None and lane.peer != COLLECTOR:
                 reports = (
-                    self._with_unsure(holdings, served, known, offered, given.final) or reports
+                    reporting.with_unsure(holdings, served, known, offered, given.final) or reports
                 )
             if reports or served.rewards is not known:
                 self.clock.note(now)
                 self.outbox.check_room(transaction, lane)
                 round_store.save_outcome(transaction, kept, now)
             if reports:
-                return lane, self._queue(transaction, served, reports, number)
+                return lane, reporting.queue(transaction, served, reports, number)
             is_held = served.is_open and served.setup.reward_bits_per_agent
             return (lane._replace(peer=COLLECTOR) if is_held else lane), None
-
-    def _with_unsure(
-        self,
-        holdings: StoredHoldings,
-        served: ServedRound,
-        known: Floats,
-        offered: Floats,
-        final: bool,
-    ) -> list[bytes]:
-        """An earlier call's entry may be refused or merged, so it cannot answer for this call.
-
-        Rewards that may not have arrived go again, in this call's own reports.
-        """
-        queued = self.outbox.of_round(holdings.transaction, _lane(served), served.number)
-        is_doubted = served.number <= holdings.held.doubted_through
-        if served.setup.reward_bits_per_agent:
-            is_repeat = (~np.isnan(known) & ~np.isnan(offered)).any()
-            is_unsure = is_repeat and (queued or is_doubted) and not served.is_open
-            return served.budgeted_again() if is_unsure else []
-        unsure = np.isnan(known) | is_doubted
-        for entry in queued:
-            unsure |= _reported(entry, served)
-        if not (unsure := unsure & ~np.isnan(offered)).any():
-            return []
-        word = Word.FINAL if final else Word.MORE_MAY_COME
-        return write_reports(served, np.where(unsure, offered, np.nan), word)
-
-    def _queue(
-        self, transaction: Transaction, served: ServedRound, reports: list[bytes], number: int
-    ) -> int:
-        """`number` is the round that must be kept while they wait, or NO_ROUND."""
-        lane, bound_to = _lane(served), binding(served.setup, served.number)
-        read = list(map(Report.read, reports))
-        if any(report.commits for report in read):
-            # Parts and their commit are one entry, so that they are accepted or refused as one.
-            rewards = rewards_in(served, (each for each in read if each.awaits_commit(served)))
-            whole = whole_report(served, rewards, read[-1].word)
-            return self.outbox.put(transaction, lane, number, whole, bound_to, reports)
-        for report in reports:
-            for message in within_cap(served.setup, report):
-                binds = bound_to if message is report else SELF_CONTAINED
-                entry_id = self.outbox.put(transaction, lane, number, message, binds)
-        return entry_id
 
     def due_bandits(self, now: float) -> list[int]:
         with self.database.transaction() as transaction:
@@ -383,7 +293,7 @@ class Controller(DurableEndpoint):
                 kept = round_store.load(StoredHoldings(transaction, held), number)
                 reports = kept.served.wait_ends()
                 round_store.save_outcome(transaction, kept, now)
-                self._queue(transaction, kept.served, reports, number)
+                reporting.queue(transaction, kept.served, reports, number)
 
     def refused(self, entry: Entry, refusal: Refusal) -> None:
         with self._locked(entry.lane.handle) as transaction:
@@ -403,7 +313,7 @@ class Controller(DurableEndpoint):
                 served = round_store.load(holdings, entry.round).served
                 if served.rewards is not None and not served.setup.reward_bits_per_agent:
                     # Forget them, so that a repeat is put to the decision maker again.
-                    served.rewards[_reported(entry, served)] = np.nan
+                    served.rewards[reporting.reported_in(entry, served)] = np.nan
                     round_store.save_rewards(transaction, served)
 
     def told_of_refusal(self, transaction: Transaction, entry_id: int) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bitbandit_decision_maker.round.record import Round
-from bitbandit_decision_maker.store import round_store
+from bitbandit_decision_maker.store import round_store, staging
 from bitbandit_decision_maker.store.session import Session
 from bitbandit_decision_maker.store.tables import OUTBOX
 from bitbandit_protocol.errors import Conflict, Invalid, Pruned, Refusal, Unavailable
@@ -41,10 +41,10 @@ def take_report(
     except (Conflict, Invalid) as refusal:
         if not report.commits:
             raise
-        round_store.unstage(session, report.round)
+        staging.unstage(session, report.round)
         return refusal
     if report.commits:
-        round_store.unstage(session, report.round)
+        staging.unstage(session, report.round)
     if disputed:
         return Conflict(f"{disputed} agents already had other rewards; the rest were counted")
     return None
@@ -62,10 +62,10 @@ def _count_report(
             channel.closed_through = max(channel.closed_through, record.number)
     elif report.awaits_commit(record):
         _check_was_sent(session, record)
-        round_store.stage(session, record, report)
+        staging.stage(session, record, report)
     else:
         _check_was_sent(session, record)
-        staged = round_store.staged_rewards(session, record) if report.commits else None
+        staged = staging.staged_rewards(session, record) if report.commits else None
         said = report.said(record, staged)
         if record.outcome and lenient and not said.inexact:
             clashes = conflicts(record.outcome.rewards, said.rewards)

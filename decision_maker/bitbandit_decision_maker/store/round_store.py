@@ -27,12 +27,10 @@ from bitbandit_decision_maker.store.tables import (
     staged,
     withdrawn,
 )
-from bitbandit_protocol.arrays import Floats
 from bitbandit_protocol.codes.bits import joined, split
 from bitbandit_protocol.codes.reward_values import pack_rewards, unpack_rewards
 from bitbandit_protocol.errors import Invalid
-from bitbandit_protocol.limits import MAX_AGENTS, MAX_QUEUED
-from bitbandit_protocol.link.reports import Report, rewards_in
+from bitbandit_protocol.limits import MAX_QUEUED
 from bitbandit_protocol.payloads.decoding import unpack_state
 from bitbandit_protocol.payloads.shared_round import State
 from bitbandit_protocol.retention import FINISHED, PRUNED_AT_ONCE, UNFINISHED, KeptRound, prunable
@@ -107,13 +105,6 @@ _WITHDRAW = withdrawn.insert().from_select(
     ),
 )
 _FREE_KEY = updating(rounds, _KEYS, "idempotency_key")
-_STAGE = staged.insert()
-_UNSTAGE = staged.delete().where(
-    matching(staged, *_KEYS),
-    staged.c.start < sa.bindparam("stop"),
-    staged.c.stop > sa.bindparam("start"),
-)
-_STAGED = sa.select(staged.c.part).where(matching(staged, *_KEYS))
 _WAITING = sa.select(sa.func.count()).where(
     outcomes.c.due_at.is_not(None), outcomes.c.handle + 0 == sa.bindparam("handle")
 )
@@ -260,30 +251,6 @@ def frames_after(
 def withdraw(session: Session, controller: str, first: int, last: int) -> None:
     place = {"handle": session.handle, "controller": controller}
     session.transaction.write(_WITHDRAW, **place, first=first, through=last)
-
-
-def stage(session: Session, record: Round, part: Report) -> None:
-    """A call's parts come in order. Whatever an earlier call left is cleared by its commit."""
-    span = part.said(record).span
-    place = {
-        "handle": session.handle,
-        "number": record.number,
-        "start": span.start,
-        "stop": span.stop,
-    }
-    session.transaction.write(_UNSTAGE, **place)
-    session.transaction.write(_STAGE, **place, part=part.data)
-
-
-def staged_rewards(session: Session, record: Round) -> Floats:
-    parts = session.transaction.rows(_STAGED, handle=session.handle, number=record.number)
-    return rewards_in(record, (Report.read(part) for (part,) in parts))
-
-
-def unstage(session: Session, number: int) -> None:
-    session.transaction.write(
-        _UNSTAGE, handle=session.handle, number=number, start=0, stop=MAX_AGENTS
-    )
 
 
 def unlearned(session: Session) -> Iterator[ContextTable]:
