@@ -49,7 +49,7 @@ def _controllers(urls: Sequence[str]) -> dict[str, str]:
 def controller(options: Options, decision_maker_url: str) -> None:
     with _starting():
         from bitbandit_controller.api import controller_server
-        from bitbandit_controller.store.endpoint import DECISION_MAKER
+        from bitbandit_controller.store.reporting import DECISION_MAKER
 
         peers = {DECISION_MAKER: decision_maker_url}
         server = controller_server(replace(options, peers=peers, link="either"))

@@ -26,6 +26,13 @@ _LATEST_IDS = (
     .order_by(rounds.c.number.desc())
     .limit(1)
 )
+_LAST_OF_EACH_IDS = (
+    sa.select(sa.func.max(rounds.c.number))
+    .where(matching(rounds, "handle"), rounds.c.ids.is_not(None))
+    .group_by(rounds.c.ids)
+    .order_by(sa.func.max(rounds.c.number).desc())
+    .limit(256)
+)
 
 
 class LastAction(NamedTuple):
@@ -54,6 +61,19 @@ def note_departures(holdings: StoredHoldings, new: Kept) -> None:
     earlier, later = sorted(
         (round_store.load(holdings, latest), new), key=lambda k: k.served.number
     )
+    _note(holdings, earlier, later)
+
+
+def note_again(holdings: StoredHoldings) -> None:
+    """After rounds are made void: an id's note may have been of one of those."""
+    handle, later = holdings.held.setup.handle, None
+    for (number,) in holdings.transaction.rows(_LAST_OF_EACH_IDS, handle=handle):
+        later = later or round_store.load(holdings, holdings.latest_round() or number)
+        _note(holdings, round_store.load(holdings, number), later)
+
+
+def _note(holdings: StoredHoldings, earlier: Kept, later: Kept) -> None:
+    transaction, handle = holdings.transaction, holdings.held.setup.handle
     if (ids := (served := earlier.served).ids) is None:
         return
     left = later.served.ids.places(ids.names) < 0 if later.served.ids else ids.slots >= 0

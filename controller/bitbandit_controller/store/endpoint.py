@@ -170,7 +170,8 @@ class Controller(DurableEndpoint):
                     self._reporting_position(message.setup),
                     self._locked(*range(_LOCKS)) as transaction,
                 ):
-                    self._registry.set_up(transaction, message)
+                    if self._registry.set_up(transaction, message):
+                        agents.note_again(self._holdings(transaction, message.setup.handle))
             case _:
                 raise Invalid("the frame is malformed: it holds a kind of frame that must go alone")
 

@@ -138,6 +138,7 @@ class StoredHoldings:
         if not joiners.before.size:
             used = {each for (each,) in self.transaction.rows(_GENERATIONS, handle=handle) if each}
             oldest = min({*used, generation})
+            self.held.roster = None
             ROSTERS.keep_only(self.transaction, handle, lambda each: each >= oldest)
             self.transaction.write(
                 _DELETE_BETWEEN[departures], handle=handle, after=0, before=oldest
@@ -186,21 +187,23 @@ class StoredHoldings:
         last_frame = frame_digest(self.frame(last))
         return Position(setup.handle, setup.token, setup.version, setup.digest, last, last_frame)
 
-    def void_lost_history(self, setup: Setup) -> None:
-        """Drop the rounds that a new set-up says the decision maker no longer has."""
+    def void_lost_history(self, setup: Setup) -> bool:
+        """Drop the rounds that a new set-up says the decision maker no longer has. True if any."""
         assert setup.fork
         shared_through, digest, resumed_at, last_seen = setup.fork
         if frame_digest(self.frame(shared_through)) != digest:
             shared_through = 0
         span = {"handle": setup.handle, "after": shared_through, "before": resumed_at}
         is_proven = setup.external or self.own_position().frame_digest == last_seen
-        if not is_proven and self.transaction.rows(_ANY_BETWEEN, **span):
+        holds_any = bool(self.transaction.rows(_ANY_BETWEEN, **span))
+        if holds_any and not is_proven:
             # It may be a late copy, from a history that has itself been lost.
             raise Conflict(
                 "this set-up would drop rounds that its sender has not seen", self.position()
             )
         for statement in _DELETE_BETWEEN.values():
             self.transaction.write(statement, **span)
+        return holds_any
 
     def drop_unused_setups(self) -> None:
         """Those that no round was played under, and those whose rounds have all been pruned."""

@@ -106,15 +106,16 @@ class Registry:
         held = self._cache[handle] = Registered(receiver, pruned_through, untold, highest)
         return held
 
-    def set_up(self, transaction: Transaction, frame: SetupFrame) -> None:
+    def set_up(self, transaction: Transaction, frame: SetupFrame) -> bool:
+        """Returns whether it made any round void."""
         setup = frame.setup
         rivals = transaction.rows(_RIVALS, handle=setup.handle, name=setup.name)
         if any((token, retired) > (setup.token, 0) for _, token, retired in rivals):
             cause = f"the set-up is stale: bandit {setup.name!r} was deleted or replaced"
             raise _stale(cause, setup.handle, max(row[1] for row in rivals), setup.controller)
         if same := [handle for handle, token, _ in rivals if token == setup.token]:
-            self._add_version(StoredHoldings(transaction, self.get(transaction, same[0])), frame)
-            return
+            holdings = StoredHoldings(transaction, self.get(transaction, same[0]))
+            return self._add_version(holdings, frame)
         for handle, _, retired in rivals:
             if not (retired or setup.external):
                 self._refuse_unless_known(transaction, handle, 0)
@@ -125,8 +126,9 @@ class Registry:
         row = {"name": setup.name, "token": setup.token, "retired": 0} | _NEW_ROW
         transaction.put(_UPDATE_BANDIT, _INSERT_BANDIT, handle=setup.handle, **row)
         _save_setup(transaction, frame)
+        return False
 
-    def _add_version(self, holdings: StoredHoldings, frame: SetupFrame) -> None:
+    def _add_version(self, holdings: StoredHoldings, frame: SetupFrame) -> bool:
         setup, held = frame.setup, holdings.held
         known, ours = held.receiver.setups, held.setup
         if (ours.handle, ours.name, ours.controller) != (
@@ -148,14 +150,14 @@ class Registry:
         if same not in ([], [setup]) or overtaken or reuses_rounds:
             cause = "this controller holds a set-up or rounds that contradict this set-up"
             raise Conflict(f"{cause}; {WAY_OUT}", holdings.position())
+        voids = bool(not same and setup.fork and holdings.void_lost_history(setup))
         if not same:
-            if setup.fork:
-                holdings.void_lost_history(setup)
             insort(known, setup, key=lambda each: each.version)
         if not same or frame.current_round > held.receiver.highest_known:
             _save_setup(holdings.transaction, frame)
             held.receiver.highest_known = max(held.receiver.highest_known, frame.current_round)
             holdings.drop_unused_setups()
+        return voids
 
     def resume(self, transaction: Transaction, frame: ResumeFrame) -> None:
         """Refuse a decision maker that has started from a copy older than this controller's."""

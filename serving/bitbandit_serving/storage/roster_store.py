@@ -12,18 +12,17 @@ from bitbandit_serving.storage.database import Transaction, column, key, matchin
 if TYPE_CHECKING:
     from alembic.operations import Operations
 
-_KEYS = ("handle", "generation", "size", "digest")
+_KEYS = ("handle", "generation", "size", "digest", "size_before")
 
 
 class RosterStore:
-    """A batch is known by the roster that it ends, so batches of two histories cannot be mixed."""
+    """A batch is known by its start and the roster that it ends, so histories cannot be mixed."""
 
     def __init__(self, tables: sa.MetaData) -> None:
         self.table = table = sa.Table(
             "joiners",
             tables,
             *map(key, _KEYS),
-            column("size_before"),
             column("digest_before"),
             column("ids", sa.LargeBinary),
         )
@@ -69,8 +68,7 @@ class RosterStore:
 def rosters_to_schema_2(operations: "Operations") -> None:
     operations.create_table(
         "joiners",
-        *map(key, ("handle", "generation", "size", "digest")),
-        column("size_before"),
+        *map(key, ("handle", "generation", "size", "digest", "size_before")),
         column("digest_before"),
         column("ids", sa.LargeBinary),
     )
