@@ -55,6 +55,12 @@ _ANY_BETWEEN = (
     .where(rounds.c.number < sa.bindparam("before"))
     .limit(1)
 )
+_PLAYED = (
+    sa.select(rounds.c.number)
+    .where(matching(rounds, "handle"), rounds.c.number >= sa.bindparam("first"))
+    .where(rounds.c.setup_version == sa.bindparam("version"))
+    .limit(1)
+)
 _OLDEST_LOGGED = sa.select(sa.func.min(states.c.logged_at)).where(matching(states, "handle"))
 _MEMBERS = sa.select(members.c.frame).where(matching(members, "handle", "number"))
 _UPDATE_MEMBERS, _INSERT_MEMBERS = updating(members, ("handle", "number")), members.insert()
@@ -210,6 +216,10 @@ class StoredHoldings:
         known, gone = self.held.receiver.setups, self.held.pruned_through + 1
         for setup, later in list(pairwise(known)):
             unplayed = later.first_round == setup.first_round and setup.fork in (None, later.fork)
-            if later.first_round <= gone or unplayed:
+            place = {"handle": setup.handle, "version": setup.version, "first": setup.first_round}
+            # After a restore, a lost history's rounds may be held under an unexpected version.
+            if (later.first_round <= gone or unplayed) and not self.transaction.rows(
+                _PLAYED, **place
+            ):
                 self.transaction.write(_DELETE_SETUP, handle=setup.handle, version=setup.version)
                 known.remove(setup)
