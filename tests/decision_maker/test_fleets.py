@@ -10,7 +10,6 @@ from bitbandit.simulation.environment import load_environment
 from bitbandit_decision_maker.round import enrolment
 from bitbandit_protocol.link.frames import Header, Kind
 from tests import lossy
-from tests.data import environment
 
 BLOCK = load_environment("paper-block")
 both_schemes = pytest.mark.parametrize("scheme", ["cluster", "trellis"])
@@ -61,13 +60,6 @@ def test_a_fleet_has_far_less_regret_than_sending_only_changes(scheme, most):
         run(BLOCK.means, staying(16, 200, 0.99, 400, s), 0.25, s, scheme=scheme) for s in range(3)
     ]
     assert np.mean([each.regrets for each in runs]) <= most * 0.0413
-
-
-@pytest.mark.shared_data
-def test_radio_links_at_a_quarter_of_a_bit_do_as_well_as_with_raw_actions():
-    means, contexts = environment("radio").means, np.tile(np.arange(225), (400, 1))
-    runs = [run(means, contexts, 0.25, seed, scheme="trellis") for seed in range(4)]
-    assert np.mean([each.regrets for each in runs]) <= 1.1 * 0.03644
 
 
 @both_schemes

@@ -9,6 +9,7 @@ from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_protocol.link.control import SetupFrame
 from bitbandit_protocol.link.frames import Header
+from bitbandit_protocol.link.reports import Said
 from bitbandit_protocol.rest.settings import Settings
 from tests import lossy
 
@@ -64,7 +65,7 @@ def test_frames_may_come_hundreds_of_rounds_late_and_in_reverse(scheme):
     controller.receive(SetupFrame(bandit.open_channel("default", 1), 0).pack())
     request = RoundRequest(Contexts.checked([1] * 9))
     controller.receive((first := bandit.decide(request, 0)).frame)
-    bandit.reward(first, np.ones(9), 0)
+    bandit.reward(first, Said(np.ones(9)), 0)
     for record in [bandit.decide(request, 0) for _ in range(700)][::-1]:
         served = controller.receive(record.frame)
         assert (served.number, served.actions.tolist()) == (record.number, record.actions.tolist())

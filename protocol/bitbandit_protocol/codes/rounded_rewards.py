@@ -153,7 +153,7 @@ def round_rewards(rounding: Rounding, rewards: Floats) -> Rounded:
     if draft.bits > room_bits:
         # Each way is worth the agents that it holds, over the variance of what is read of each.
         table_bits, step = 8 * len(draft.table), rounding.grid(draft.scale)[0]
-        held = len(values) * (room_bits - table_bits) / (draft.bits - table_bits)
+        held = len(values) * (room_bits - table_bits) / max(1, draft.bits - table_bits)
         low, high = _bare_ends(rounding, bare := _bare(rounding, values))
         bare_variance = (high - rounding.mean) * (rounding.mean - low)
         if held < 2 or held * bare_variance < _bare_count(rounding)[0] * (spread**2 + step**2 / 12):
