@@ -15,6 +15,17 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail whatever would be skipped")
+    parser.addoption("--long", action="store_true", help="also run the long simulations")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: a long simulation, which runs only with --long")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--long"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
 
 
 def fail_if_skipped(report, config):

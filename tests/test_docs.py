@@ -14,6 +14,7 @@ from tests.data import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Its commands capture packets, which needs root.
 RUN_BY_HAND = {"measuring-bytes.md"}
+SIMULATING = {"command-line.md", "logs.md"}
 STRICT_CURL = 'set -eu; curl() { command curl --fail-with-body -w "\\n" "$@"; }\n'
 
 
@@ -51,7 +52,11 @@ def test_the_readme_goes_from_curl_to_measured_bytes(own_rig, tmp_path):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES[1:] if blocks(page) and page.name not in RUN_BY_HAND],
+    [
+        pytest.param(page, marks=[pytest.mark.long] * (page.name in SIMULATING))
+        for page in PAGES[1:]
+        if blocks(page) and page.name not in RUN_BY_HAND
+    ],
     ids=lambda page: page.name,
 )
 def test_a_pages_commands_succeed(request, tmp_path, page):

@@ -171,6 +171,7 @@ def test_demo_learns_counts_bytes_and_leaves_nothing_behind(four, tmp_path):
         assert frames < value("at the socket, to the controller") < frames + 21 * 120
 
 
+@pytest.mark.long
 def test_paper_writes_every_figure_and_checks_every_claim(run, tmp_path):
     printed = run("paper", "--out", tmp_path, "--seeds", 1)
     page = (tmp_path / "index.html").read_text(encoding="utf-8")

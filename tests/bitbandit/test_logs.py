@@ -240,6 +240,7 @@ def test_logged_propensities_are_calibrated():
 
 
 @pytest.mark.shared_data
+@pytest.mark.long
 def test_the_plan_predicts_what_a_warm_started_bandit_earns(rig, tmp_path):
     world = environment("radio")
     path = write_uniform_log(tmp_path / "log.csv", world, 200_000)

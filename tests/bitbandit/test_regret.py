@@ -62,6 +62,7 @@ def test_the_headline_in_the_built_in_environments(scheme, learner, most_overall
     assert found.max() <= most_anywhere
 
 
+@pytest.mark.long
 def test_pooled_beats_plain_thompson_in_the_built_in_environments():
     pooled, plain = (built_in_regrets("perfect", name, (8,), 12) for name in ("pooled", "thompson"))
     assert geometric_mean(pooled / plain) <= 0.79
@@ -69,6 +70,7 @@ def test_pooled_beats_plain_thompson_in_the_built_in_environments():
 
 
 @pytest.mark.shared_data
+@pytest.mark.long
 def test_cluster_beats_the_paper_under_the_papers_learner():
     found = ratios("cluster", learner="thompson")
     assert geometric_mean(found) <= 0.85
@@ -77,6 +79,7 @@ def test_cluster_beats_the_paper_under_the_papers_learner():
 
 @pytest.mark.shared_data
 @pytest.mark.parametrize(("scheme", "most"), [("trellis", 0.47), ("cluster", 0.65)])
+@pytest.mark.long
 def test_the_headline(scheme, most):
     found = ratios(scheme, seeds=3)
     assert geometric_mean(found) <= most
@@ -84,6 +87,7 @@ def test_the_headline(scheme, most):
 
 
 @pytest.mark.shared_data
+@pytest.mark.long
 def test_pooled_beats_plain_thompson_with_no_budget():
     assert geometric_mean(ratios("perfect", "plain_thompson", 8, reference_rows()[::3])) <= 0.65
 
@@ -93,6 +97,7 @@ def test_pooled_beats_plain_thompson_with_no_budget():
     ("scheme", "column"),
     [("perfect", "plain_thompson"), ("comm", "paper_comm"), ("paper-cluster", "paper_cluster")],
 )
+@pytest.mark.long
 def test_the_papers_agents_match_the_reference(scheme, column):
     rows = reference_rows()[1:6:3]
     assert ratios(scheme, column, 8, rows, learner="thompson") == pytest.approx(1, abs=0.1)

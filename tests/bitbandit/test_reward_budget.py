@@ -9,6 +9,7 @@ from tests.valued_rewards import HEADER_BYTES, WORLDS, regret
 
 
 @pytest.mark.parametrize("world", WORLDS)
+@pytest.mark.long
 def test_a_bit_and_a_half_learn_nearly_as_well_as_exact_rewards(world):
     exact, rounded = (sum(regret(world, s, bits) for s in range(3)) for bits in (None, 1.5))
     assert rounded <= 1.15 * exact

@@ -75,6 +75,7 @@ def test_repeating_contexts_get_their_best_when_raw_actions_fit(seed):
     )
 
 
+@pytest.mark.long
 def test_rare_rewards_seldom_leave_a_context_stuck_on_a_wrong_action():
     stuck = 0
     for seed in range(12):

@@ -121,6 +121,7 @@ def test_a_switch_that_cannot_pay_is_not_made(scheme, agents):
 
 
 @both_schemes
+@pytest.mark.long
 def test_a_fleet_loses_a_fifth_of_its_frames_and_reports(scheme):
     def regret(loss, **settings):
         settings |= {"scheme": scheme, "stay": 0.99, "report_loss": loss, "bits_per_agent": 0.5}

@@ -299,6 +299,7 @@ def test_one_odd_context_among_alike_ones_is_found(noise, seed):
 
 
 @pytest.mark.parametrize("learner", ["pooled", "thompson"])
+@pytest.mark.long
 def test_a_large_rare_reward_is_not_given_up_on(learner):
     for seed in range(10):
         bandit = LocalBandit(
