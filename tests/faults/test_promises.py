@@ -49,5 +49,9 @@ def test_a_removed_safeguard_is_caught(monkeypatch, owner, name, stand_in, promi
             run(seed)
 
 
+def test_a_restore_shows_when_the_lost_rounds_were_under_a_later_set_up():
+    assert run(4785).counts["decision maker restored"]
+
+
 def test_a_seed_replays_identically():
     assert run(3).trace == run(3).trace != run(4).trace

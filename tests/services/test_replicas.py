@@ -104,8 +104,10 @@ def test_concurrent_rounds_retries_and_rewards_count_once(replicas):
     assert wire == first.show(f"{path}/wire")
     # Neither replica sent a frame that the other was sending, or one that needed a repair.
     assert wire["to_controller"]["resent"] == 0
-    # The replica that did not make the bandit has sent one resume frame.
-    assert 20 < wire["to_controller"]["setup"] - setup_bytes < 40
+    # The replica that did not make the bandit sends one resume frame, before its first own round.
+    # The other may have won every race so far.
+    second.round(path)
+    assert 20 < first.show(f"{path}/wire")["to_controller"]["setup"] - setup_bytes < 40
 
 
 def test_either_replica_gives_the_sum_of_both_socket_meters(replicas):

@@ -175,9 +175,10 @@ class StoredHoldings:
         number: int | None = self.transaction.value(_LATEST, handle=self.held.setup.handle)
         return number
 
-    def has_later_round_of_other_salt(self, setup: Setup, number: int, salt: int) -> bool:
+    def has_later_round_of_other_salt(self, number: int, salt: int) -> bool:
         latest = self.latest_round() or 0
-        state = self.state(setup, latest) if latest > number else None
+        setup = self.held.receiver.setup_of(latest) if latest > number else None
+        state = setup and self.state(setup, latest)
         return state is not None and state.salt != salt
 
     def position(self, disputed_round: int = 0) -> bytes:

@@ -73,7 +73,7 @@ def refuse_if_pruned(held: Registered, number: int) -> None:
 
 def refuse_if_overtaken(holdings: StoredHoldings, shared: SharedRound, salt: int) -> None:
     """Later rounds from another start of the decision maker may be of a history that it lost."""
-    if salt and holdings.has_later_round_of_other_salt(shared.setup, shared.round, salt):
+    if salt and holdings.has_later_round_of_other_salt(shared.round, salt):
         raise Pruned(
             f"this controller has later rounds from another start of the decision maker; {WAY_OUT}"
         )
