@@ -11,6 +11,7 @@ import polars as pl
 from benchmarks.rig import DATA, Row, services
 from bitbandit import Client
 from bitbandit.simulation.environment import load_environment
+from tests.logged_worlds import POLICIES, score_advice
 from tests.logs import (
     COLUMNS,
     command,
@@ -55,4 +56,11 @@ def measure() -> Iterator[Row]:
                 "Polars reads them": f"{reading:.3f} s",
                 "Ratio": f"{importing / reading:.1f}",
             }
-    yield {"95% intervals that cover": "of 200 logs"} | intervals_that_cover(200)
+    for scheme in ("cluster", "trellis"):
+        yield {"Of 200 exports, intervals that cover": scheme} | intervals_that_cover(200, scheme)
+    worlds = range(1000, 1300)
+    for policy in POLICIES:
+        yield {"300 worlds, logged by": policy} | score_advice(worlds, policy)
+    yield {"300 worlds, logged by": "100,000 uniform rows"} | score_advice(
+        worlds, "uniform", 100_000
+    )

@@ -78,7 +78,7 @@ def play(corner, folder, url=None):
         except Invalid:
             refused += 1
             continue
-        end.reward("b", record.number, GivenRewards(_RANDOM.random(record.agents)), 0)
+        end.reward("b", record.number, GivenRewards.checked(_RANDOM.random(record.agents)), 0)
     end.configure("b", {"bits_per_agent": 2})
     end.delete("b")
     return refused

@@ -63,11 +63,13 @@ def measure() -> Iterator[Row]:
                 rewards = (random.random(_AGENTS) < means[contexts, actions]).astype(float)
                 if number % 10 == 0:
                     # Left incomplete, so that the wait and the default reward take part too.
-                    up, _ = controller.reward("soak", number, GivenRewards(rewards[:1], [0]), now)
+                    up, _ = controller.reward(
+                        "soak", number, GivenRewards.checked(rewards[:1], [0]), now
+                    )
                     maker.tick(down.handle, now)
                     controller.tick(down.handle, now)
                 else:
-                    up, _ = controller.reward("soak", number, GivenRewards(rewards), now)
+                    up, _ = controller.reward("soak", number, GivenRewards.checked(rewards), now)
                 _carry(controller, maker, up, now)
                 if number in _REPORTED_AT:
                     yield {

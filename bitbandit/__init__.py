@@ -7,6 +7,10 @@ if TYPE_CHECKING:
     from bitbandit.client.clients import AsyncClient, Client
     from bitbandit.decision import Decision
     from bitbandit.local import LocalBandit
+    from bitbandit.logs.evaluation import evaluate
+    from bitbandit.logs.off_policy import Evaluation
+    from bitbandit.logs.plan_report import Plan
+    from bitbandit.logs.plans import plan
     from bitbandit_protocol.errors import Conflict, Invalid, Pruned, Refusal, Unavailable, Unknown
 
 __all__ = [
@@ -14,19 +18,27 @@ __all__ = [
     "Client",
     "Conflict",
     "Decision",
+    "Evaluation",
     "Invalid",
     "LocalBandit",
+    "Plan",
     "Pruned",
     "Refusal",
     "Unavailable",
     "Unknown",
+    "evaluate",
+    "plan",
 ]
 
 _HOMES = {
     "AsyncClient": "bitbandit.client.clients",
     "Client": "bitbandit.client.clients",
     "Decision": "bitbandit.decision",
+    "Evaluation": "bitbandit.logs.off_policy",
     "LocalBandit": "bitbandit.local",
+    "Plan": "bitbandit.logs.plan_report",
+    "evaluate": "bitbandit.logs.evaluation",
+    "plan": "bitbandit.logs.plans",
 }
 
 
@@ -35,3 +47,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'bitbandit' has no attribute {name!r}")
     return getattr(import_module(_HOMES.get(name, "bitbandit_protocol.errors")), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -70,7 +70,7 @@ class Carried:
         return None
 
     def reward(self, number, *given, **more):
-        self.controller.reward("b", number, GivenRewards(*given, **more), self.now)
+        self.controller.reward("b", number, GivenRewards.checked(*given, **more), self.now)
 
     def reports(self):
         if reports := self.controller.reports(None, 10_000):

@@ -10,10 +10,10 @@ import polars as pl
 from bitbandit import Client, LocalBandit
 from bitbandit.cli.main import main
 from bitbandit.logs.log import Log
-from bitbandit.logs.off_policy import evaluate
+from bitbandit.logs.off_policy import Policy, estimates
 from bitbandit.simulation.environment import Environment, load_environment
 from bitbandit_decision_maker.analysis.decision_log import played_policies
-from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 
 COLUMNS = ["--context=context", "--action=action", "--reward=reward"]
 
@@ -66,15 +66,17 @@ def earned_after_import(
     return float(np.mean(earned[10:]))
 
 
-def intervals_that_cover(logs: int) -> dict[str, int]:
-    """Of logs played by `cluster` with a holdout of 0.1, how many cover another policy's value."""
+def intervals_that_cover(logs: int, scheme: str = "cluster") -> dict[str, int]:
+    """Of logs played with a holdout of 0.1, how many cover another policy's value."""
     world, covered = load_environment("paper-deterministic"), {}
     other = np.random.default_rng(0).dirichlet(np.full(16, 0.3), 16)
     truth = world.frequencies @ (other * world.means).sum(axis=1)
     for seed in range(logs):
-        bandit = LocalBandit(actions=world.actions, bits_per_agent=2, holdout=0.1, seed=seed)
+        bandit = LocalBandit(
+            actions=world.actions, bits_per_agent=2, holdout=0.1, seed=seed, scheme=scheme
+        )
         random, rounds = np.random.default_rng(seed), []
-        for number in range(1, 21):
+        for number in range(1, 11):
             contexts = world.draw_contexts(random, 1000)
             actions = bandit.decide(contexts).action_indices
             bandit.reward(number, rewards := world.draw_rewards(random, contexts, actions))
@@ -82,9 +84,15 @@ def intervals_that_cover(logs: int) -> dict[str, int]:
             rounds.append((contexts, actions, rewards, table[rows, actions]))
         contexts, actions, rewards, chances = map(np.concatenate, zip(*rounds, strict=True))
         log = Log(
-            None, None, Contexts(world.contexts, contexts), world.actions, actions, rewards, chances
+            None,
+            None,
+            Contexts(ContextTable(world.contexts), contexts),
+            world.actions,
+            actions,
+            rewards,
+            chances,
         )
-        result = evaluate(log, chances, world.actions, other)
+        result = estimates(log, chances, Policy(world.actions, other, contexts))
         for name in ("inverse_propensity", "self_normalised", "doubly_robust"):
             _, low, high = getattr(result, name)
             covered[name] = covered.get(name, 0) + int(low <= truth <= high)

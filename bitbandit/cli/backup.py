@@ -9,6 +9,7 @@ import httpx
 
 from bitbandit.cli.connection import client_for
 from bitbandit.cli.values import Connection
+from bitbandit.files.replacing import replacing
 from bitbandit_protocol.errors import Unavailable
 from bitbandit_protocol.rest.problems import refusal_in
 
@@ -31,19 +32,15 @@ def _streamed(
             raise Unavailable(f"{service.url} did not answer: {error}") from None
 
 
-def backup(path: Path, connection: Connection) -> None:
-    partial = path.with_name(path.name + ".partial")
-    try:
-        with _streamed(connection, "GET", "/v1/backup") as reply, partial.open("wb") as file:
-            file.writelines(reply.iter_bytes())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def backup(path: Path, connection: Connection, name: str | None) -> None:
+    query = {"name": name} if name else {}
+    with _streamed(connection, "GET", "/v1/backup", params=query) as reply, replacing(path) as file:
+        file.writelines(reply.iter_bytes())
     print(f"Wrote {path} ({path.stat().st_size:,} bytes).")
 
 
-def restore(path: Path, connection: Connection, replace: bool) -> None:
-    query = {"replace": replace}
+def restore(path: Path, connection: Connection, replace: bool, name: str | None) -> None:
+    query = {"replace": replace} | ({"name": name} if name else {})
     with (
         path.open("rb") as file,
         _streamed(connection, "POST", "/v1/restore", content=file, params=query) as reply,

@@ -209,8 +209,8 @@ def import_log(
 ) -> None:
     """Warm-start a bandit from a log.
 
-    FILE is CSV, gzipped CSV or Parquet. If there is no bandit NAME, it is made with the log's
-    actions and with --bits, --scheme, --seed, --learner and --set.
+    FILE is CSV, JSON lines, DSJSON or Parquet, or - for standard input. If there is no bandit NAME,
+    it is made with the log's actions and with --bits, --scheme, --seed, --learner and --set.
     """
     from bitbandit.cli.logs import import_log
 
@@ -222,7 +222,8 @@ def import_log(
 @options.log(required=False)
 @options.connection
 @click.option("--bandit", metavar="NAME", help="plan from a live bandit, in place of a log")
-@options.agents(1000)
+@click.option("--agents", type=values.agents, help="agents in a round: 1000, or the bandit's usual")
+@options.assignments
 @options.logged_fleet
 @options.plot
 @options.as_json
@@ -230,18 +231,19 @@ def plan(
     source: LogOptions | None,
     connection: Connection,
     bandit: str | None,
-    agents: int,
+    agents: int | None,
+    assignments: tuple[tuple[str, Any], ...],
     fleet: FleetOptions,
     plot: Path | None,
     as_json: bool,
 ) -> None:
     """What each further bit per agent would earn.
 
-    FILE is a log: CSV, gzipped CSV or Parquet.
+    FILE is a log, as for import.
     """
     from bitbandit.cli.plan import plan
 
-    plan(source, connection, bandit, agents, fleet, plot, as_json)
+    plan(source, connection, bandit, agents, fleet, dict(assignments), plot, as_json)
 
 
 @commands.command()
@@ -251,43 +253,46 @@ def plan(
 @options.connection
 @click.option("--always", metavar="ACTION", help="value this one action, in place of a bandit")
 @click.option("--uniform", is_flag=True, help="the log chose uniformly among its actions")
+@click.option("--at-budget", is_flag=True, help="value the bandit at its own budget")
+@click.option("--bits", type=values.amount, help="value the bandit at this budget")
 @options.as_json
 def evaluate(
     names: tuple[str, ...],
     source: LogOptions,
     connection: Connection,
-    always: str | None,
-    uniform: bool,
     as_json: bool,
+    **policy: Any,
 ) -> None:
     """What a policy would have earned on a log.
 
-    NAME is the bandit whose policy to value. FILE is CSV, gzipped CSV or Parquet.
+    NAME is the bandit whose policy to value. FILE is a log, as for import.
     """
     if len(names) > 1:
         raise click.UsageError("give at most one NAME, and one FILE")
     from bitbandit.cli.logs import evaluate
 
     name = names[0] if names else None
-    evaluate(name, source, connection, always, uniform=uniform, as_json=as_json)
+    evaluate(name, source, connection, policy, as_json)
 
 
 @commands.command()
 @click.argument("file", type=options.PATH)
+@click.option("--name", help="save only this bandit")
 @options.connection
-def backup(file: Path, connection: Connection) -> None:
+def backup(file: Path, name: str | None, connection: Connection) -> None:
     """Save every bandit of a running decision maker to FILE."""
     from bitbandit.cli.backup import backup
 
-    backup(file, connection)
+    backup(file, connection, name)
 
 
 @commands.command()
 @click.argument("file", type=options.PATH)
 @click.option("--replace", is_flag=True, help="replace bandits of the same name")
+@click.option("--name", help="pick one bandit of FILE, or rename its only one")
 @options.connection
-def restore(file: Path, replace: bool, connection: Connection) -> None:
-    """Bring back the bandits of the backup FILE."""
+def restore(file: Path, replace: bool, name: str | None, connection: Connection) -> None:
+    """Bring back the bandits of FILE: a backup, or what LocalBandit saved."""
     from bitbandit.cli.backup import restore
 
-    restore(file, connection, replace)
+    restore(file, connection, replace, name)

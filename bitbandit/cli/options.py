@@ -70,6 +70,16 @@ logged_fleet = bundle(
 )
 
 
+assignments = click.option(
+    "--set",
+    "assignments",
+    type=values.assignment,
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="any other setting of the bandit, such as effort=5; may be repeated",
+)
+
+
 def agents(default: int) -> Decorator:
     return click.option("--agents", type=values.agents, default=default, help="agents in a round")
 
@@ -101,34 +111,21 @@ def settings(learners: str, default_learner: str | None = "pooled") -> Decorator
         click.option(
             "--learner", default=default_learner, metavar="NAME", help=f"how to learn: {learners}"
         ),
-        click.option(
-            "--set",
-            "assignments",
-            type=values.assignment,
-            multiple=True,
-            metavar="NAME=VALUE",
-            help="any other setting of the bandit, such as effort=5; may be repeated",
-        ),
+        assignments,
     )
 
 
 def log(required: bool = True) -> Decorator:
-    column = partial(click.option, required=required, metavar="COL")
+    column = partial(click.option, metavar="COL")
     return bundle(
         "source",
-        values.LogOptions if required else values.optional_log,
+        values.log,
         click.argument("file", type=PATH, required=required),
-        column("--context", metavar="COL[,COL]", help="the context's columns"),
-        column("--action", help="the action's column"),
-        column("--reward", help="the reward's column"),
-        column("--propensity", required=False, help="the chance that the action was logged with"),
-        click.option(
-            "--categorical",
-            default="",
-            show_default=False,
-            metavar="COL[,COL]",
-            help="for the linear learner: numbers that are categories",
-        ),
+        column("--context", metavar="COL[,COL]", help='the context\'s columns, or else "context"'),
+        column("--action", default="action", help="the action's column"),
+        column("--reward", default="reward", help="the reward's column"),
+        column("--propensity", help="the chance that the action was logged with"),
+        column("--categorical", metavar="COL[,COL]", help="columns whose numbers are categories"),
     )
 
 

@@ -41,14 +41,10 @@ class RunOptions:
 
 @dataclass(frozen=True)
 class LogOptions:
-    """A log's file and columns. `context` and `categorical` are names with commas."""
+    """A log's file, and its columns as `Columns.named` takes them."""
 
     file: Path
-    context: str
-    action: str
-    reward: str
-    propensity: str | None
-    categorical: str
+    columns: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -136,17 +132,16 @@ def assignment(text: str) -> tuple[str, Any]:
         return name, value
 
 
-def optional_log(
+def log(
     file: Path | None,
     context: str | None,
-    action: str | None,
-    reward: str | None,
+    action: str,
+    reward: str,
     propensity: str | None,
-    categorical: str,
+    categorical: str | None,
 ) -> LogOptions | None:
-    if file and context and action and reward:
-        return LogOptions(file, context, action, reward, propensity, categorical)
-    return None
+    columns = {"context": context, "action": action, "reward": reward, "propensity": propensity}
+    return LogOptions(file, columns | {"categorical": categorical}) if file else None
 
 
 def fleet(

@@ -6,9 +6,10 @@
 import io
 import uuid
 from base64 import b64decode
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -17,9 +18,15 @@ import numpy as np
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from bitbandit.decision import Decision
+from bitbandit.files.replacing import replacing
+from bitbandit.frames import as_contexts
+from bitbandit.logs.plan_report import Plan
 from bitbandit_protocol import backoff
 from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.errors import Conflict, Invalid, MissingState, Pruned, Unavailable, Unknown
+from bitbandit_protocol.given_contexts import ContextList, FeatureColumns, is_plain, plain_contexts
+from bitbandit_protocol.plain import flat, plain
+from bitbandit_protocol.rest.imports import ImportRequest
 from bitbandit_protocol.rest.media import (
     ARRAY_TYPE,
     BYTES_TYPE,
@@ -41,10 +48,15 @@ _PASSING_STATUSES = (502, 503, 504)
 _FINAL_REFUSALS = (Conflict, Invalid, Pruned, Unknown)
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    raise TypeError(f"{value!r:.40} cannot be sent as JSON")
+def _sendable(given: ContextList) -> list[Any] | Integers:
+    """As JSON or a .npy body can carry them, with the meaning that `LocalBandit` gives them."""
+    table = as_contexts(given)
+    values = table.objects() if isinstance(table, FeatureColumns) else flat(table, "contexts")
+    if isinstance(values, np.ndarray) and values.dtype.kind in "iu":
+        is_short = len(values) and values.min() >= 0
+        return values.astype(np.min_scalar_type(values.max())) if is_short else values
+    values = values if isinstance(values, list) else values.tolist()
+    return values if is_plain(values) else plain_contexts(values)
 
 
 @dataclass(frozen=True)
@@ -79,7 +91,7 @@ class Service:
             headers["Content-Type"], content = ARRAY_TYPE, array_bytes(body)
         elif body is not None:
             try:
-                headers["Content-Type"], content = JSON_TYPE, to_json(body, fallback=_plain)
+                headers["Content-Type"], content = JSON_TYPE, to_json(body)
             except PydanticSerializationError as error:
                 raise Invalid(str(error)) from None
         query = {name: value for name, value in query.items() if value is not None}
@@ -109,6 +121,15 @@ class Service:
         return from_json(response.content) if response.content else None
 
 
+def restore(service: Service, path: Path, name: str | None, replace: bool) -> Call[str]:
+    """Returns the name of the file's first bandit."""
+    options: Json = {"repeatable": False, "name": name, "replace": replace}
+    reply = yield from service.json("POST", "/v1/restore", path.read_bytes(), **options)
+    if not reply["restored"]:
+        raise Invalid(f"{path} holds no bandit")
+    return str(reply["restored"][0])
+
+
 def _post_frames(controller: Service, messages: list[str]) -> Call[None]:
     for message in messages:
         yield from controller.send("POST", "/v1/frames", b64decode(message))
@@ -128,7 +149,7 @@ class BanditCalls:
         return f"/v1/bandits/{quote(self.name, safe='')}"
 
     def create(self, settings: Json) -> Call[None]:
-        body = {"name": self.name, **settings}
+        body = {"name": self.name, **plain(settings, "settings")}
         yield from self.decision_maker.send("POST", "/v1/bandits", body, repeatable=False)
 
     def get(self, part: str = "", **query: Any) -> Call[Json]:
@@ -136,7 +157,7 @@ class BanditCalls:
         return reply
 
     def configure(self, changes: Json) -> Call[None]:
-        yield from self.decision_maker.send("PATCH", self.path, changes)
+        yield from self.decision_maker.send("PATCH", self.path, plain(changes, "settings"))
 
     def delete(self) -> Call[None]:
         response = yield from self.decision_maker.send("DELETE", self.path, repeatable=False)
@@ -144,15 +165,39 @@ class BanditCalls:
             messages = carried.get(self.controller_name) or next(iter(carried.values()))
             yield from _post_frames(self.controller, messages)
 
+    def learn(self, table: Any, **columns: Any) -> Call[int]:
+        from bitbandit.logs.log import Columns, read_log
+
+        settings = yield from self.get()
+        log = read_log(table, Columns.named(**columns), settings["learner"])
+        log.check_fits(settings["actions"], unbounded := settings["reward_model"] == "gaussian")
+        reply = yield from self.send_log(log.request(unbounded))
+        return reply["rows"] if reply["counted"] else 0
+
+    def send_log(self, request: ImportRequest) -> Call[Json]:
+        reply: Json = yield from self.decision_maker.json("POST", f"{self.path}/imports", request)
+        return reply
+
+    def plan(self, agents: int | None, stay: float) -> Call[Plan]:
+        return Plan(**(yield from self.get("/plan", agents=agents, stay=stay)))
+
+    def save(self, path: Path, rounds: bool) -> Call[None]:
+        reply = yield from self.decision_maker.send(
+            "GET", "/v1/backup", name=self.name, rounds=rounds
+        )
+        with replacing(path) as file:
+            file.write(reply.content)
+
     def play(
-        self, contexts: Sequence[Any] | Integers, key: str | None, ids: list[str] | None = None
+        self, contexts: list[Any] | Integers, key: str | None, ids: list[str] | None = None
     ) -> Call[Json]:
         """The decision maker's half of a round. The key makes it safe to repeat."""
-        body: Json | Integers = {"contexts": contexts, "ids": ids}
-        if ids is None and isinstance(contexts, np.ndarray) and contexts.dtype.kind in "iu":
-            body = contexts
-            if contexts.size and contexts.min() >= 0:
-                body = contexts.astype(np.min_scalar_type(contexts.max()))
+        body: Json | Integers = (
+            contexts if isinstance(contexts, np.ndarray) else {"contexts": contexts}
+        )
+        if ids is not None:
+            listed = contexts.tolist() if isinstance(contexts, np.ndarray) else contexts
+            body = {"contexts": listed, "ids": ids}
         reply: Json = yield from self.decision_maker.json(
             "POST",
             self.path + "/rounds",
@@ -164,10 +209,11 @@ class BanditCalls:
         return reply
 
     def decide(
-        self, contexts: Sequence[Any] | Integers, given_ids: IdList | None, key: str | None
+        self, given: ContextList, given_ids: IdList | None, key: str | None
     ) -> Call[Decision]:
         if self.controller is None:
             raise Invalid("decide fetches actions from the controller, so it needs controller_url")
+        contexts = _sendable(given)
         ids = None if given_ids is None else checked_ids(given_ids)
         reply = yield from self.play(contexts, key, ids)
         try:
@@ -221,14 +267,15 @@ class BanditCalls:
             yield from _post_frames(controller, [basis, *messages])
 
     def reward(self, number: int, given: GivenRewards) -> Call[bool]:
-        rewards, agents = given.rewards, given.agents
-        ids = None if given.ids is None else checked_ids(given.ids)
-        binary = isinstance(rewards, np.ndarray) and rewards.dtype.kind in "biuf" and agents is None
-        body = (
-            rewards
-            if binary and ids is None and not given.final
-            else {"rewards": rewards, "agents": agents, "ids": ids, "final": given.final}
-        )
+        rewards, agents, missing = given.rewards, given.agents, np.isnan(given.rewards)
+        body: Any = rewards.astype(np.bool_) if ((rewards == 0) | (rewards == 1)).all() else rewards
+        if agents is not None or given.ids is not None or given.final or missing.any():
+            body = {
+                "rewards": np.ma.masked_array(rewards, missing).tolist(),
+                "agents": None if agents is None else agents.tolist(),
+                "ids": given.ids,
+                "final": given.final,
+            }
         service = self.controller or self.decision_maker
         reply = yield from service.json("POST", f"{self.path}/rounds/{number}/rewards", body)
         if reply["delivered"]:

@@ -1,20 +1,25 @@
 """`Client` and `AsyncClient`: the verbs of `LocalBandit`, against the two services."""
 
 import asyncio
+import os
 import ssl
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import httpx
 
-from bitbandit.client.calls import BanditCalls, Call, Json, Result, Service
+from bitbandit.client.calls import BanditCalls, Call, Json, Result, Service, restore
 from bitbandit.client.connections import connections
 from bitbandit.decision import Decision
-from bitbandit_protocol.arrays import Integers
+from bitbandit.logs.plan_report import Plan
+from bitbandit_protocol.given_contexts import ContextList
 from bitbandit_protocol.rewards import GivenRewards, RewardList
 from bitbandit_protocol.roster import IdList
+
+FilePath = str | os.PathLike[str]
 
 
 class _Services:
@@ -79,6 +84,12 @@ class Client(_Services):
         self.run(self.calls(name).create(settings))
         return self.bandit(name)
 
+    def load(
+        self, path: FilePath, name: str | None = None, *, replace: bool = False
+    ) -> "RemoteBandit":
+        """Put a saved bandit into the service, under `name` or its own."""
+        return self.bandit(self.run(restore(self.decision_maker, Path(path), name, replace)))
+
     def bandits(self) -> list[Json]:
         return list(self.run(self.decision_maker.json("GET", "/v1/bandits")))
 
@@ -102,7 +113,7 @@ class RemoteBandit:
 
     def decide(
         self,
-        contexts: Sequence[Any] | Integers,
+        contexts: ContextList,
         ids: IdList | None = None,
         *,
         idempotency_key: str | None = None,
@@ -114,16 +125,39 @@ class RemoteBandit:
         self,
         round: int,
         rewards: RewardList,
-        agents: Sequence[int] | None = None,
+        agents: Iterable[int] | None = None,
         *,
         ids: IdList | None = None,
         final: bool = False,
     ) -> bool:
         """True if the decision maker has the rewards, False if the controller stored them."""
-        return self._run(self.calls.reward(round, GivenRewards(rewards, agents, ids, final)))
+        return self._run(
+            self.calls.reward(round, GivenRewards.checked(rewards, agents, ids, final))
+        )
+
+    def learn(
+        self,
+        table: Any,
+        *,
+        context: str | Iterable[str] | None = None,
+        action: str = "action",
+        reward: str = "reward",
+        categorical: str | Iterable[str] | None = None,
+    ) -> int:
+        columns = {"context": context, "action": action, "reward": reward}
+        return self._run(self.calls.learn(table, **columns, categorical=categorical))
+
+    def plan(self, *, agents: int | None = None, stay: float = 0.0) -> Plan:
+        return self._run(self.calls.plan(agents, stay))
+
+    def save(self, path: FilePath, *, rounds: bool = True) -> None:
+        self._run(self.calls.save(Path(path), rounds))
 
     def configure(self, **changes: Any) -> None:
         self._run(self.calls.configure(changes))
+
+    def actions_in(self, round: int) -> list[str]:
+        return list(self._run(self.calls.get(f"/rounds/{round}"))["actions"])
 
     def info(self) -> Json:
         return self._run(self.calls.get())
@@ -169,6 +203,11 @@ class AsyncClient(_Services):
         await self.run(self.calls(name).create(settings))
         return self.bandit(name)
 
+    async def load(
+        self, path: FilePath, name: str | None = None, *, replace: bool = False
+    ) -> "AsyncRemoteBandit":
+        return self.bandit(await self.run(restore(self.decision_maker, Path(path), name, replace)))
+
     async def bandits(self) -> list[Json]:
         return list(await self.run(self.decision_maker.json("GET", "/v1/bandits")))
 
@@ -191,7 +230,7 @@ class AsyncRemoteBandit:
 
     async def decide(
         self,
-        contexts: Sequence[Any] | Integers,
+        contexts: ContextList,
         ids: IdList | None = None,
         *,
         idempotency_key: str | None = None,
@@ -202,15 +241,38 @@ class AsyncRemoteBandit:
         self,
         round: int,
         rewards: RewardList,
-        agents: Sequence[int] | None = None,
+        agents: Iterable[int] | None = None,
         *,
         ids: IdList | None = None,
         final: bool = False,
     ) -> bool:
-        return await self._run(self.calls.reward(round, GivenRewards(rewards, agents, ids, final)))
+        return await self._run(
+            self.calls.reward(round, GivenRewards.checked(rewards, agents, ids, final))
+        )
+
+    async def learn(
+        self,
+        table: Any,
+        *,
+        context: str | Iterable[str] | None = None,
+        action: str = "action",
+        reward: str = "reward",
+        categorical: str | Iterable[str] | None = None,
+    ) -> int:
+        columns = {"context": context, "action": action, "reward": reward}
+        return await self._run(self.calls.learn(table, **columns, categorical=categorical))
+
+    async def plan(self, *, agents: int | None = None, stay: float = 0.0) -> Plan:
+        return await self._run(self.calls.plan(agents, stay))
+
+    async def save(self, path: FilePath, *, rounds: bool = True) -> None:
+        await self._run(self.calls.save(Path(path), rounds))
 
     async def configure(self, **changes: Any) -> None:
         await self._run(self.calls.configure(changes))
+
+    async def actions_in(self, round: int) -> list[str]:
+        return list((await self._run(self.calls.get(f"/rounds/{round}")))["actions"])
 
     async def info(self) -> Json:
         return await self._run(self.calls.get())

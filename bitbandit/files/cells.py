@@ -1,10 +1,13 @@
 """Cells of a table as names and as numbers."""
 
+import math
 from collections.abc import Sequence
+from typing import TypeVar
 
 import polars as pl
+from pydantic_core import from_json
 
-from bitbandit.files.tables import Table
+from bitbandit.files.table import Table
 from bitbandit_protocol.names import ESCAPED_IN_SPREADSHEETS
 
 # What may stand between thousands, for each decimal mark.
@@ -13,25 +16,50 @@ _ADVICE = "write numbers one way, such as 1234.5"
 _MEANT_AS_A_NUMBER = r"^[^\p{L}]+$|^[+-]?[.,]?\d|^#|^(n/?a|nan|null|inf)$"
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 
+Value = TypeVar("Value")
+
+
+def distinct(column: pl.Series) -> tuple[list[str | None], pl.Series]:
+    """A column's distinct texts in order of first appearance, and each row's place among them."""
+    column = column.cast(pl.String)
+    written = column.drop_nulls().unique(maintain_order=True).to_list()
+    codes = column.cast(pl.Enum(written)).to_physical().cast(pl.Int32)
+    return [*written, *[None] * bool(codes.null_count())], codes.fill_null(len(written))
+
+
+def texts(table: Table, title: str) -> tuple[list[str | None], pl.Series]:
+    """As `distinct`, with None for a blank. CSV loses outer spaces, and our export's apostrophe."""
+    written, codes = distinct(table.column(title))
+    if table.separator:
+        written = [_name(text) if text and text.strip() else None for text in written]
+    return merged(written, codes)
+
+
+def merged(values: list[Value], codes: pl.Series) -> tuple[list[Value], pl.Series]:
+    """With each value once."""
+    places: dict[Value, int] = {}
+    new = [places.setdefault(value, len(places)) for value in values]
+    return list(places), codes if len(places) == len(values) else pl.Series(
+        new, dtype=pl.Int32
+    ).gather(codes)
+
 
 def names(table: Table, title: str) -> tuple[list[str], pl.Series]:
-    """A column's distinct names in order of first appearance, and each row's place among them.
-
-    Names stay as written, less the spaces around them and the apostrophe that our export adds.
-    """
+    """A column's distinct names, and each row's place among them."""
     column = table.column(title)
-    if column.dtype.is_float() or column.dtype == pl.Boolean or column.dtype.is_nested():
+    if (
+        column.dtype.is_float()
+        or column.dtype in (pl.Boolean, pl.Object)
+        or column.dtype.is_nested()
+    ):
         raise table.fault(f"column {title!r} holds {column.dtype}; names are text or whole numbers")
-    column = column.cast(pl.String).fill_null("")
-    written = column.unique(maintain_order=True).to_list()
-    codes = column.cast(pl.Enum(written)).to_physical()
-    places: dict[str, int] = {}
-    cleaned = [places.setdefault(_name(text), len(places)) for text in written]
-    if (blank := pl.Series([not text.strip() for text in written])).any():
-        table.refuse_rows(blank.gather(codes), title, "but a name is needed")
-    if len(places) < len(written):
-        codes = pl.Series(cleaned).gather(codes)
-    return list(places), codes.cast(pl.Int32)
+    found, codes = texts(table, title)
+    if title in table.json_titles:
+        values = (from_json(text or "null") for text in found)
+        found, codes = merged([str(v) if type(v) in (str, int) else None for v in values], codes)
+    if None in found:
+        table.refuse_rows(codes == found.index(None), title, "but a name is needed")
+    return list(map(str, found)), codes
 
 
 def _name(text: str) -> str:
@@ -40,15 +68,41 @@ def _name(text: str) -> str:
     return text.strip()
 
 
-def numbers(table: Table, titles: Sequence[str]) -> list[pl.Series]:
-    """Columns as finite floats. They must agree on whether the decimal mark is a comma."""
+def numbers(table: Table, titles: Sequence[str], may_lack: bool = False) -> list[pl.Series]:
+    """Columns as finite floats. They must agree on whether the decimal mark is a comma.
+
+    If they `may_lack` some, those are NaN.
+    """
     columns = [table.column(title) for title in titles]
+    for title, column in zip(titles, columns, strict=True):
+        is_text = column.dtype == pl.String and table.has_numerals
+        if not (is_text or column.dtype.is_numeric() or column.dtype == pl.Boolean):
+            _refuse_other_types(table, title)
     values = [column.cast(pl.Float64, strict=False) for column in columns]
     if any(each.null_count() for each in values):
         values = _as_people_write_them(table, titles)
     for title, each in zip(titles, values, strict=True):
-        table.refuse_rows(~each.is_finite(), title, "but a number is needed")
-    return values
+        bad = ~each.is_finite().fill_null(False)
+        if may_lack and bad.any():
+            bad &= ~is_missing(table.column(title))
+        table.refuse_rows(bad, title, "but a number is needed")
+    return [each.fill_null(math.nan) for each in values]
+
+
+def is_missing(column: pl.Series) -> pl.Series:
+    """For a column of numbers: where it has a blank, or a word that stands for one."""
+    text = column.cast(pl.String).str.strip_chars().str.to_lowercase()
+    return text.is_in(["", "na", "n/a", "nan", "null", "none"]).fill_null(True)
+
+
+def _refuse_other_types(table: Table, title: str) -> None:
+    column, cause = table.column(title), "but a number is needed"
+    if title in table.json_titles:
+        table.refuse_rows(column.str.contains(r'^["\[{]'), title, cause)
+    else:
+        table.refuse_rows(
+            column.is_not_null(), title, f"which is of the type {column.dtype}, {cause}"
+        )
 
 
 def holds_remarks(table: Table, title: str) -> bool:
@@ -68,10 +122,10 @@ def _plain(table: Table, title: str) -> pl.Series:
 
 def _as_people_write_them(table: Table, titles: Sequence[str]) -> list[pl.Series]:
     written = [_plain(table, title) for title in titles]
-    texts = [text.str.strip_suffix("%").str.strip_chars() for text in written]
-    mark = _decimal_mark(table, titles, texts)
+    bare = [text.str.strip_suffix("%").str.strip_chars() for text in written]
+    mark = _decimal_mark(table, titles, bare)
     values = []
-    for whole, text in zip(written, texts, strict=True):
+    for whole, text in zip(written, bare, strict=True):
         digits = text.str.replace_all(_GROUPING[mark], "").str.replace(mark, ".", literal=True)
         value = digits.cast(pl.Float64, strict=False).set(~_fits(text, mark), None)
         values.append((value / 100).zip_with(whole.str.ends_with("%").fill_null(False), value))

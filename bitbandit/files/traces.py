@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from bitbandit.files import cells
-from bitbandit.files.tables import column_key, read_table
+from bitbandit.files.table import column_key
+from bitbandit.files.tables import read_table
 from bitbandit_protocol.arrays import Integers
 
 # A column with one of these titles labels the rounds, and is not an agent.

@@ -1,35 +1,72 @@
-"""A log file as arrays: one context, action, reward and perhaps propensity for each row."""
+"""A log as arrays: one context, action, reward and perhaps propensity for each row."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
+from pydantic_core import to_json
 
 from bitbandit.files import cells
-from bitbandit.files.tables import Table, read_table
+from bitbandit.files.table import Table
+from bitbandit.files.tables import File, opened, read_table
+from bitbandit.logs.log_contexts import contexts_in
 from bitbandit.logs.returns import Returns
+from bitbandit_decision_maker.imported import places_of
 from bitbandit_decision_maker.learning.evidence import Evidence
-from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
-from bitbandit_decision_maker.request.features import Features
-from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.features import composed
+from bitbandit_protocol.arrays import Flags, Floats, Integers
+from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_NAME_CHARACTERS, MAX_REWARD_MAGNITUDE
+from bitbandit_protocol.names import as_name, as_names
+from bitbandit_protocol.rest.imports import ImportRequest, packed_cells
 
 # In our own export, rows with these in `reward_status` have no reward, and are passed over.
 _NO_REWARD_YET = ["waiting", "ignored", "left-out"]
-_PLAIN_NUMBER = r"^\s*[+-]?(0|[1-9]\d*)?([.,]\d+)?([eE][+-]?\d+)?\s*$"
+ColumnNames = str | Iterable[str] | None
 
 
 @dataclass(frozen=True)
 class Columns:
-    contexts: Sequence[str]
-    action: str
-    reward: str
+    """With no `contexts`, they are in the column "context" if there is one."""
+
+    contexts: Sequence[str] | None
+    action: str = "action"
+    reward: str = "reward"
     propensity: str | None = None
-    # Under the linear learner, context columns that hold only numbers are quantities, but these.
+    # Context columns whose numbers are categories.
     categorical: Sequence[str] = ()
     id: str | None = None
+
+    @classmethod
+    def named(
+        cls,
+        context: ColumnNames,
+        action: str,
+        reward: str,
+        propensity: str | None = None,
+        categorical: ColumnNames = None,
+        id: str | None = None,
+    ) -> Self:
+        contexts = None if context is None else _listed(context)
+        if contexts and len(set(contexts)) < len(contexts):
+            raise Invalid("the context must name each of its columns once")
+        categories = [] if categorical is None else _listed(categorical)
+        return cls(contexts, as_name(action), as_name(reward), propensity, categories, id)
+
+
+def _sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _listed(names: str | Iterable[str]) -> list[str]:
+    if isinstance(names, str):
+        return [name.strip() for name in names.split(",") if name.strip()]
+    return as_names(names, "the columns")
 
 
 @dataclass(frozen=True)
@@ -42,19 +79,61 @@ class Log:
     rewards: Floats
     propensities: Floats | None
     returns: Returns | None = None
+    file: File | None = None
 
     @property
     def unbounded(self) -> bool:
         return bool(self.rewards.min() < 0 or self.rewards.max() > 1)
 
+    def only(self, kept: Flags) -> Self:
+        """These rows, for `evidence` and `request`."""
+        contexts, chances = self.contexts.taken(kept.nonzero()[0]), self.propensities
+        return replace(
+            self,
+            contexts=contexts,
+            actions=self.actions[kept],
+            rewards=self.rewards[kept],
+            propensities=None if chances is None else chances[kept],
+            file=None,
+        )
+
     def evidence(self, unbounded: bool) -> Evidence:
         """Its actions are positions in `action_names`."""
-        return Evidence.of(0, self.contexts, self.actions, self.rewards, unbounded)
+        evidence = Evidence.of(0, self.contexts, self.actions, self.rewards, unbounded)
+        return evidence.of_rows(evidence.visits > 0)
+
+    @cached_property
+    def rows_digest(self) -> str:
+        """The same for the same actions and rewards in the same order, however they were saved."""
+        digest = hashlib.sha256(to_json(self.action_names))
+        digest.update(self.actions.astype("<i2").data)
+        digest.update((self.rewards / (np.abs(self.rewards).max() or 1) + 0.0).astype("<f2").data)
+        return digest.hexdigest()
+
+    @property
+    def file_digest(self) -> str | None:
+        return _sha256(self.file.data) if self.file else None
+
+    def request(self, unbounded: bool) -> ImportRequest:
+        """A file is known by its bytes, and a data frame by what it would teach."""
+        evidence = self.evidence(unbounded)
+        names, packed = evidence.table.names, packed_cells(vars(evidence))
+        digest = self.file_digest or _sha256(to_json([names, packed, self.rows_digest]))
+        if not self.columns.contexts:
+            # Whoever forgot to name the context must be able to import the file again.
+            digest = _sha256(f"{digest} with no context".encode())
+        return ImportRequest.model_construct(
+            digest=digest,
+            rows_digest=self.rows_digest,
+            contexts=names,
+            actions=self.action_names,
+            origin=evidence.origin,
+            cells=packed,
+        )
 
     def check_fits(self, actions: Sequence[str], unbounded: bool) -> None:
         """Refuse, by row, what a bandit with these actions and this reward model cannot take."""
-        table, known = self.table, set(actions)
-        strangers = np.array([name not in known for name in self.action_names])
+        table, strangers = self.table, places_of(self.action_names, list(actions)) < 0
         if strangers.any():
             cause = "which is not one of the bandit's actions"
             table.refuse_rows(
@@ -66,29 +145,39 @@ class Log:
             table.refuse_rows(outside, table.title(self.columns.reward), cause)
 
 
-def read_log(path: Path, columns: Columns, numeric_features: bool = False) -> Log:
-    measured = [columns.reward, *([columns.propensity] if columns.propensity else [])]
-    table = read_table(path, [*columns.contexts, columns.action, *measured])
+def read_log(source: Any, columns: Columns, learner: str = "pooled") -> Log:
+    """`source` is a path or a data frame. Which numbers are quantities depends on the learner."""
+    measured = [columns.reward, *filter(None, [columns.propensity])]
+    wanted = [*(columns.contexts or ()), columns.action, *measured]
+    optional = ["context", "propensity", "reward_status", "round", *filter(None, [columns.id])]
+    table = read_table(source := opened(source), wanted, optional)
+    if columns.contexts is None:
+        columns = replace(columns, contexts=["context"] * table.has("context"))
     # Rows that have no reward yet still show where their agents were.
     returns = _returns(table, columns, columns.id) if columns.id else None
-    if "reward_status" in table.titles:
-        rewarded = ~table.column("reward_status").cast(pl.String).is_in(_NO_REWARD_YET).fill_null(
-            False
+    if table.has("reward_status"):
+        statuses = table.column(table.title("reward_status")).cast(pl.String)
+        table = replace(
+            table, frame=table.frame.filter(~statuses.is_in(_NO_REWARD_YET).fill_null(False))
         )
-        table = replace(table, frame=table.frame.filter(rewarded))
         if table.frame.is_empty():
             raise table.fault("no row has a reward yet")
+        if not columns.propensity and table.has("propensity"):
+            is_known = not cells.is_missing(table.column(table.title("propensity"))).any()
+            measured += ["propensity"] * is_known
     titles = list(map(table.title, measured))
     rewards, *propensities = cells.numbers(table, titles)
     table.refuse_rows(rewards.abs() > MAX_REWARD_MAGNITUDE, titles[0], "which is too large")
     for column in propensities:
         cause = "but a propensity is above 0 and at most 1"
         table.refuse_rows((column <= 0) | (column > 1), titles[1], cause)
-    action_names, actions = _names(table, columns.action)
-    contexts = _contexts(table, columns, numeric_features)
-    chances = propensities[0].to_numpy() if propensities else None
+    action_names, actions = _actions(table, table.title(columns.action))
     return Log(
-        table, columns, contexts, action_names, actions, rewards.to_numpy(), chances, returns
+        *(table, columns, contexts_in(table, columns.contexts or (), columns.categorical, learner)),
+        *(action_names, actions, rewards.to_numpy()),
+        propensities[0].to_numpy() if propensities else None,
+        returns,
+        source if isinstance(source, File) else None,
     )
 
 
@@ -102,50 +191,16 @@ def _returns(table: Table, columns: Columns, id_column: str) -> Returns:
         raise table.fault(f"column {title!r} has no ids; leave out --id, or give --stay")
     table = replace(table, frame=table.frame.filter(named))
     _, ids = cells.names(table, title)
-    return Returns.measured(ids.to_numpy(), _contexts(table, columns, False).of_agent)
+    contexts = contexts_in(table, columns.contexts or (), columns.categorical, "pooled")
+    return Returns.measured(ids.to_numpy(), contexts.of_agent)
 
 
-def _names(
-    table: Table, wanted: str, most_characters: int = MAX_NAME_CHARACTERS
-) -> tuple[list[str], Integers]:
-    names, of_row = cells.names(table, title := table.title(wanted))
-    if max(map(len, names)) > most_characters:
-        too_long = pl.Series([len(name) > most_characters for name in names]).gather(of_row)
-        table.refuse_rows(too_long, title, f"which is over {most_characters} characters")
+def _actions(table: Table, title: str) -> tuple[list[str], Integers]:
+    """Of two encodings of one name's accents, the first stands for both."""
+    names, of_row = cells.names(table, title)
+    if max(map(len, names)) > MAX_NAME_CHARACTERS:
+        too_long = pl.Series([len(name) > MAX_NAME_CHARACTERS for name in names]).gather(of_row)
+        table.refuse_rows(too_long, title, f"which is over {MAX_NAME_CHARACTERS} characters")
+    firsts: dict[str, str] = {}
+    names, of_row = cells.merged([firsts.setdefault(composed(n), n) for n in names], of_row)
     return names, of_row.to_numpy()
-
-
-def _is_quantity(table: Table, wanted: str) -> bool:
-    """Most of a column that is meant as numbers looks like them, and the rest is then refused."""
-    column = table.column(table.title(wanted))
-    if column.dtype != pl.String:
-        return column.dtype.is_numeric()
-    filled = column.filter(column.str.strip_chars() != "")
-    return (
-        2 * (filled.str.contains(_PLAIN_NUMBER).sum() or 0) > len(filled)
-        and not filled.str.contains(r"^\s*0\d").any()
-    )
-
-
-def _contexts(table: Table, columns: Columns, numeric_features: bool) -> Contexts:
-    """One column gives names. Several, or quantities, give objects of features."""
-    candidates = [name for name in columns.contexts if name not in columns.categorical]
-    quantities = [name for name in candidates if numeric_features and _is_quantity(table, name)]
-    if len(columns.contexts) == 1 and not quantities:
-        # An exported context may be a whole object, which is longer than a name.
-        names, of_row = _names(table, columns.contexts[0], 2**16)
-        return Contexts(ContextTable(names), of_row)
-    coded = {name: _names(table, name) for name in columns.contexts if name not in quantities}
-    frame = pl.DataFrame({name: of_row for name, (_, of_row) in coded.items()})
-    if quantities:
-        values = cells.numbers(table, list(map(table.title, quantities)))
-        frame = frame.hstack(
-            [each.alias(name) for name, each in zip(quantities, values, strict=True)]
-        )
-    distinct = frame.unique(maintain_order=True)
-    places = frame.join(distinct.with_row_index("\0place"), frame.columns, maintain_order="left")[
-        "\0place"
-    ]
-    named = [pl.Series(name, names).gather(distinct[name]) for name, (names, _) in coded.items()]
-    objects = Contexts.of_features(Features.of_objects(distinct.with_columns(named).to_dicts()))
-    return Contexts(objects.table, objects.of_agent.take(places.to_numpy()))

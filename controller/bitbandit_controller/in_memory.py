@@ -33,7 +33,7 @@ class MemoryController:
             case Bundle():
                 for each in message.frames:
                     self.receive(each)
-            case Joiners():
+            case Joiners() if not self._roster.has_been(message.after):
                 self._batches.append(message)
             case Members():
                 self._members[message.round] = message
@@ -45,8 +45,16 @@ class MemoryController:
                 return served
         return None
 
+    def resume(self, setup: Setup, last_round: int, roster: Roster | None) -> None:
+        """Take up where another left off. The caller then fills in `rounds` and `states`."""
+        self.receiver = Receiver([setup], last_round)
+        if roster:
+            self._roster = Roster.begun(roster.mark.generation)
+            self._roster.grow_to(roster.mark, roster.batches(setup.handle))
+
     def drop(self, number: int) -> None:
-        del self.rounds[number], self.states[number]
+        del self.rounds[number]
+        self.states.pop(number, None)
         self._members.pop(number, None)
 
     def state(self, setup: Setup, number: int) -> State | None:

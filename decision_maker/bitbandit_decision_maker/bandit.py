@@ -5,6 +5,7 @@ just as the controller will, and returns the record. `reward` later teaches the 
 """
 
 import json
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -17,6 +18,7 @@ from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.registry import BUILT_IN, Registry
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.request.round_request import RoundRequest
+from bitbandit_decision_maker.request.vocabulary import Vocabulary
 from bitbandit_decision_maker.round.barring import Barring
 from bitbandit_decision_maker.round.beliefs import RoundBeliefs
 from bitbandit_decision_maker.round.channel import Channel
@@ -28,7 +30,7 @@ from bitbandit_decision_maker.round.record import Round
 from bitbandit_decision_maker.round.room import Room, Waiting
 from bitbandit_decision_maker.round.setups import Identity, check_cap, setup_from
 from bitbandit_decision_maker.steadiness import Steadiness
-from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_protocol.arrays import Flags, Floats, Integers
 from bitbandit_protocol.codes.budget import budget_bytes
 from bitbandit_protocol.codes.compilable import compile_all
 from bitbandit_protocol.codes.randomness import Purpose
@@ -46,6 +48,8 @@ from bitbandit_protocol.rest.settings import Settings
 from bitbandit_protocol.roster import RoundIds
 
 compile_all(kernel)
+_FEWEST_SIZES, _REMEMBERED_SIZES = 3, 15
+AGENTS_IF_UNKNOWN = 1000
 _FALLBACK_FOR_ALL, _NOBODY_MOVES = Encoded(Kind.RAW, b""), Encoded(Kind.MOVES, b"")
 
 
@@ -65,6 +69,8 @@ class Bandit:
         self.rounds = self.skipped_through = 0
         self.ledger, self.in_flight, self.room = Ledger(), InFlight(), Room()
         self.channels: dict[str, Channel] = {}
+        self.vocabulary = Vocabulary()
+        self.round_sizes: deque[int] = deque(maxlen=_REMEMBERED_SIZES)
         self.learner = registry.learner(settings.learner)(settings.reward_model == "gaussian")
         # An action's place in this list is its permanent id. Retired actions stay.
         self.action_names = action_names or []
@@ -73,6 +79,13 @@ class Bandit:
     @property
     def next_round(self) -> int:
         return max(self.rounds, self.skipped_through) + 1
+
+    @property
+    def usual_agents(self) -> int:
+        """The size of the round that most agents have lately been in."""
+        if len(sizes := np.sort(self.round_sizes)) < _FEWEST_SIZES:
+            return AGENTS_IF_UNKNOWN
+        return int(sizes[np.searchsorted(sizes.cumsum(), sizes.sum() / 2)])
 
     def _checked_scheme(self, settings: Settings) -> Scheme:
         (scheme := self.registry.scheme(settings.scheme)).check(settings)
@@ -154,15 +167,20 @@ class Bandit:
             )
         self.room.reserve(self.learner, table, len(self.action_names), waiting)
 
+    def understood(self, request: RoundRequest) -> RoundRequest:
+        if not self.vocabulary:
+            return request
+        return replace(request, contexts=self.vocabulary.applied(request.contexts))
+
     def decide(self, request: RoundRequest, now: float, waiting: Waiting = tuple) -> Round:
         """With ids, the record's agents are in the order of their slots, and not the caller's."""
-        contexts, number, named = request.contexts, self.next_round, None
+        contexts, number, named = self.understood(request).contexts, self.next_round, None
         channel = self.channels[request.controller]
         setup, agents, persistence = channel.setup, len(contexts), channel.persistence
         check_cap(setup, agents, self.tag_bytes, bool(request.ids))
         if request.ids:
             named = Enrolment.of(request.ids, channel.roster, self.handle, number)
-            contexts = Contexts(contexts.table, contexts.of_agent.take(named.order))
+            contexts = contexts.taken(named.order)
         self._check_contexts(contexts.table, waiting)
 
         slots, remembers = named.slots if named else None, self.scheme.codes_fleets(self.settings)
@@ -196,6 +214,7 @@ class Bandit:
         if named:
             record.ids = RoundIds(named.roster, named.roster.mark, named.slots)
         self.rounds, channel.encoder_memory = number, encoded.memory
+        self.round_sizes.append(agents)
         if not setup.external:
             channel.state, channel.state_number = shared.state_after(decoded), number
         self._meter(channel, record, decoded, len(encoded.payload))
@@ -236,7 +255,7 @@ class Bandit:
             channel.state.model,
             self.learner.estimates(contexts, self.live, self.rounds + 1),
         )
-        barred = self.barring.mask(contexts.names) if self.barring else np.zeros(values.shape, bool)
+        barred = self.barred_in(contexts)
         if isinstance(model, Codebook):
             values, barred = values @ model.probabilities.T, barred @ model.probabilities.T > 0
         values[barred] = -np.inf
@@ -263,16 +282,33 @@ class Bandit:
             self.learner.learn(each)
         return evidence
 
+    def reading(self, log: ContextTable, waiting: Waiting = tuple) -> tuple[Vocabulary, Contexts]:
+        """The vocabulary that a log would leave, and each of the log's contexts in it."""
+        vocabulary = self.vocabulary
+        if log.has_objects:
+            known = ContextTable(self.learner.known_contexts()[0])
+            vocabulary = vocabulary.with_log(log.features, [known, *waiting()])
+        return vocabulary, vocabulary.applied(Contexts(log, np.arange(len(log), dtype=np.int32)))
+
     def warm_start(self, evidence: Evidence, waiting: Waiting = tuple) -> int:
         """Learn from rewards that this bandit did not play for. Returns how many there were."""
+        vocabulary, rows_read = self.reading(evidence.table, waiting)
+        evidence = evidence.under(rows_read)
         self._check_contexts(evidence.table, waiting)
+        self.vocabulary = vocabulary
         self.learner.learn(evidence)
         rows = round(float(evidence.counts.sum()))
         self.ledger.rewards_counted += rows
         self.ledger.reward_sum += float(evidence.sums.sum()) + evidence.origin * rows
         return rows
 
+    def barred_in(self, contexts: ContextTable) -> Flags:
+        """Context by live action."""
+        if not self.barring:
+            return np.zeros((len(contexts), len(self.live)), np.bool_)
+        return self.barring.mask(contexts.names)
+
     def policy(self, contexts: ContextTable) -> Floats:
         """Context by live action: what the learner would play with no budget."""
-        barred = self.barring.mask(contexts.names) if self.barring else None
+        barred = self.barred_in(contexts) if self.barring else None
         return self.learner.policy(contexts, self.live, self.rounds + 1, 0, barred)

@@ -14,8 +14,9 @@ from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.learner import Space
 from bitbandit_decision_maker.registry import Registry
-from bitbandit_decision_maker.request.contexts import ContextTable
+from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.request.features import Features
+from bitbandit_decision_maker.request.vocabulary import Vocabulary
 from bitbandit_decision_maker.round.channel import Channel
 from bitbandit_decision_maker.round.ledger import Ledger
 from bitbandit_decision_maker.round.lift import Lift
@@ -59,14 +60,28 @@ _METER = {
 
 def configuration_of(bandit: Bandit) -> Document:
     """What changes only with the settings. Their names are the REST API's, which do not change."""
-    return {"settings": bandit.settings.model_dump(), "action_names": bandit.action_names}
+    words = bandit.vocabulary
+    return {
+        "settings": bandit.settings.model_dump(),
+        "action_names": bandit.action_names,
+        "vocabulary": [words.kinds, words.spellings, words.alone],
+    }
 
 
 def configured_bandit(
     saved: Document, name: str, handle: int, tag_bytes: int, registry: Registry
 ) -> Bandit:
     settings = Settings.checked(saved["settings"])
-    return Bandit(name, handle, settings, saved["action_names"], tag_bytes, registry)
+    bandit = Bandit(name, handle, settings, saved["action_names"], tag_bytes, registry)
+    bandit.vocabulary = Vocabulary(*saved.get("vocabulary", []))
+    return bandit
+
+
+def recall_vocabulary(bandit: Bandit, saved: Document) -> None:
+    """Release 0.1.0 imported every feature as text, unless the learner was linear."""
+    if "vocabulary" not in saved:
+        known = ContextTable(bandit.learner.known_contexts()[0])
+        bandit.vocabulary = Vocabulary.of_texts(known.features.terms if known.has_objects else [])
 
 
 def progress_of(bandit: Bandit) -> Document:
@@ -77,6 +92,7 @@ def progress_of(bandit: Bandit) -> Document:
         "rounds": bandit.rounds,
         "skipped_through": bandit.skipped_through,
         "reserved": bandit.room.reserved,
+        "round_sizes": list(bandit.round_sizes),
         "in_flight": [waiting.tolist(), bandit.in_flight.plays[waiting].tolist()],
         "ledger": {
             "rewards_counted": ledger.rewards_counted,
@@ -106,6 +122,8 @@ def progress_from(saved: Document) -> tuple[int, Ledger]:
 def restore_progress(bandit: Bandit, saved: Document) -> None:
     bandit.rounds, bandit.ledger = progress_from(saved)
     bandit.skipped_through = saved.get("skipped_through", 0)
+    bandit.round_sizes.clear()
+    bandit.round_sizes.extend(saved.get("round_sizes", []))
     # Where it was not stored, a count past any limit has the waiting rounds read.
     bandit.room = Room(Space(*saved.get("reserved", [MAX_CELLS])))
     waiting, plays = saved.get("in_flight", [[], []])
@@ -182,22 +200,29 @@ def restore_marks(outcome: Outcome, saved: Document) -> None:
 def table_document(table: ContextTable) -> Document:
     """Contexts in the form that they were given in."""
     if not isinstance(given := table.given, Features):
-        return {"names": given}
+        return {"names": given, "respelled": True}
     places = given.places.astype(np.min_scalar_type(-len(given.terms) - 1))
     return {
         "terms": given.terms,
+        "respelled": True,
         "places": places,
         "quantities": given.values[given.holds_quantity],
     }
 
 
-def table_from(saved: Document) -> ContextTable:
+def contexts_from(saved: Document) -> Contexts:
+    """A stored table, with the row of each of its `contexts`."""
     if "names" in saved:
-        return ContextTable(saved["names"])
-    places = saved["places"].astype(np.int32)
-    features = Features(list(map(tuple, saved["terms"])), places, (places >= 0).astype(float))
-    features.values[features.holds_quantity] = saved["quantities"]
-    return ContextTable(features)
+        table = ContextTable(saved["names"])
+    else:
+        places = saved["places"].astype(np.int32)
+        features = Features(list(map(tuple, saved["terms"])), places, (places >= 0).astype(float))
+        features.values[features.holds_quantity] = saved["quantities"]
+        table = ContextTable(features)
+    rows = saved["contexts"].astype(np.int32)
+    if "respelled" in saved:
+        return Contexts(table, rows)
+    return Contexts.of_spellings(table.names).taken(rows)
 
 
 def evidence_document(evidence: Evidence) -> Document:
@@ -214,6 +239,8 @@ def evidence_document(evidence: Evidence) -> Document:
 
 
 def evidence_from(saved: Document) -> Evidence:
-    cells = [saved[key] for key in ("contexts", "actions", "counts", "sums", "squares", "origin")]
-    evidence = Evidence(saved["round"], table_from(saved), *cells)
-    return replace(evidence, played=saved.get("played", False))
+    contexts = contexts_from(saved)
+    cells = [saved[key] for key in ("actions", "counts", "sums", "squares", "origin")]
+    played = saved.get("played", False)
+    evidence = Evidence(saved["round"], contexts.table, contexts.of_agent, *cells)
+    return replace(evidence, played=played)

@@ -1,14 +1,14 @@
 """Names of contexts and actions. The number 7 and the string "7" are one name."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_NAME_CHARACTERS
+from bitbandit_protocol.plain import flat
 
 # A spreadsheet would run these as formulas or trim them, so CSV puts an apostrophe before them.
 ESCAPED_IN_SPREADSHEETS = re.compile(r"^'*([=+\-@\s]|$)|\s$")
@@ -27,14 +27,13 @@ def as_name(value: object) -> str:
             value.encode()
         except UnicodeEncodeError:
             raise Invalid(f"the name {value!a:.40} is not valid Unicode") from None
-    return str(value)
+    return str.__str__(value)
 
 
-def as_names(values: Sequence[Any] | Integers, subject: str) -> list[str]:
+def as_names(values: Iterable[Any], subject: str) -> list[str]:
     """A caller's list of names. A refusal gives the place of the first that is not one."""
-    if isinstance(values, str | bytes | dict | set) or getattr(values, "ndim", 1) != 1:
-        raise Invalid(f"{subject} must be a flat list")
-    given = np.asarray(values).tolist() if hasattr(values, "__array__") else list(values)
+    given = flat(values, subject)
+    given = given if isinstance(given, list) else given.tolist()
     kinds = set(map(type, given))
     if kinds == {int} and min(given) * 10 > -_LARGEST_NUMBER and max(given) < _LARGEST_NUMBER:
         return list(map(str, given))

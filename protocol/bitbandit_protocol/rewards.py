@@ -1,27 +1,47 @@
 """A round's rewards as one array, with NaN for an agent who has none yet."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from bitbandit_protocol.arrays import Flags, Floats, Integers
 from bitbandit_protocol.errors import Conflict, Invalid
 from bitbandit_protocol.limits import MAX_REWARD_MAGNITUDE
+from bitbandit_protocol.plain import flat, scalar
 from bitbandit_protocol.roster import IdList, RoundIds, checked_ids
 
-RewardList = Sequence[float | None] | Floats | Integers
+RewardList = Iterable[Any]
+_REWARD_TYPES = {int, float, bool, type(None)}
 
 
 @dataclass(frozen=True)
 class GivenRewards:
-    """A caller's rewards: one for each agent, or for those at `agents`, or for those with `ids`."""
+    """A caller's rewards: one for each agent, or for those at `agents`, or for those with `ids`.
 
-    rewards: RewardList
-    agents: Sequence[int] | None = None
-    ids: IdList | None = None
+    `rewards` has NaN for an agent with none yet.
+    """
+
+    rewards: Floats
+    agents: Integers | None = None
+    ids: list[str] | None = None
     # Whether the round's wait ends now.
     final: bool = False
+
+    @classmethod
+    def checked(
+        cls,
+        rewards: RewardList,
+        agents: Iterable[int] | None = None,
+        ids: IdList | None = None,
+        final: bool = False,
+    ) -> "GivenRewards":
+        positions = None if agents is None else _positions(agents)
+        return cls(
+            _numbers(rewards), positions, None if ids is None else checked_ids(ids), bool(final)
+        )
 
     def spread(self, agents: int, round_ids: RoundIds | None) -> Floats:
         """Over the round, with NaN for an agent who has none."""
@@ -33,41 +53,55 @@ class GivenRewards:
             return _spread(self.rewards, self.agents, agents, "`agents`")
         if self.ids is None or self.agents is not None:
             raise Invalid("this round was decided with `ids`, so give its rewards by `ids` alone")
-        places = round_ids.places(ids := checked_ids(self.ids))
+        places = round_ids.places(ids := self.ids)
         if (places < 0).any():
             raise Invalid(f"the id {ids[places.argmin()]!r:.80} is not in this round")
         return _spread(self.rewards, places, agents, "`ids`")
 
 
-def _spread(
-    rewards: RewardList, positions: Sequence[int] | Integers | None, agents: int, field: str
-) -> Floats:
-    """None means no reward. NaN is refused."""
+def _numbers(rewards: RewardList) -> Floats:
+    """None, or a masked value, means no reward. NaN is refused."""
+    given = flat(rewards, "rewards")
+    if isinstance(given, list) and not set(map(type, given)) <= _REWARD_TYPES:
+        given = list(map(scalar, given))
+        for place, value in enumerate(given):
+            if type(value) not in _REWARD_TYPES:
+                raise Invalid(f"rewards[{place}] is {value!r:.40}, and must be a number or null")
     try:
-        values = np.array(rewards, np.float64)
-    except (TypeError, ValueError, OverflowError):
-        raise Invalid("rewards must be numbers or null") from None
-    expected = agents if positions is None else len(positions)
-    if values.shape != (expected,):
-        subject = "the round has" if positions is None else f"{field} lists"
-        raise Invalid(f"there are {values.size} rewards, but {subject} {expected} agents")
-    for position in np.isnan(values).nonzero()[0].tolist():
-        if rewards[position] is not None:
+        values = np.array(given, np.float64)
+    except OverflowError:
+        raise Invalid(f"a reward is not within ±{MAX_REWARD_MAGNITUDE:g}") from None
+    for place in (~np.isfinite(values)).nonzero()[0].tolist():
+        if given[place] is not None:
             raise Invalid(
-                f"rewards[{position}] is NaN, which no reward_model takes; use null for no reward"
+                f"rewards[{place}] is {str(values[place]).replace('nan', 'NaN')}, which no "
+                "reward_model takes; use null for no reward"
             )
+    return values
+
+
+def _positions(agents: Iterable[int]) -> Integers:
+    given = flat(agents, "`agents`")
+    with suppress(ValueError):
+        listed = np.asarray(given)
+        if listed.ndim == 1 and (listed.dtype.kind in "iu" or not listed.size):
+            return listed.astype(np.int64)
+    raise Invalid("`agents` must hold positions: whole numbers from 0")
+
+
+def _spread(rewards: Floats, positions: Integers | None, agents: int, field: str) -> Floats:
+    expected = agents if positions is None else len(positions)
+    if len(rewards) != expected:
+        subject = "the round has" if positions is None else f"{field} lists"
+        raise Invalid(f"there are {len(rewards)} rewards, but {subject} {expected} agents")
     if positions is None:
-        return values
-    listed = np.asarray(positions)
-    if listed.size and (
-        listed.dtype.kind not in "iu" or listed.min() < 0 or listed.max() >= agents
-    ):
+        return rewards
+    if len(positions) and (positions.min() < 0 or positions.max() >= agents):
         raise Invalid(f"`agents` must hold positions from 0 to {agents - 1}")
-    listed = listed.astype(np.int64)
-    if len(repeated := (np.bincount(listed) > 1).nonzero()[0]):
+    if len(repeated := (np.bincount(positions) > 1).nonzero()[0]):
         raise Invalid(f"`agents` lists position {repeated[0]} more than once")
     spread = np.full(agents, np.nan)
-    spread[listed] = values
+    spread[positions] = rewards
     return spread
 
 

@@ -1,10 +1,10 @@
 """A fleet's ids, in the order that they joined, and one round's share of them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import count, repeat
+from itertools import count, pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from bitbandit_protocol.link.rosters import Joiners, RosterMark, read_mark, writ
 from bitbandit_protocol.names import as_names
 from bitbandit_protocol.payloads.fleet import Fleet
 
-IdList = Sequence[Any] | Integers
+IdList = Iterable[Any]
 
 
 @dataclass
@@ -67,6 +67,9 @@ class Roster:
         """The ids between two of its sizes."""
         before = self.marks.get(start, RosterMark(self.mark.generation, 0, 0))
         return Joiners.of(handle, before, self.ids[start:stop])
+
+    def batches(self, handle: int) -> list[Joiners]:
+        return [self.joiners(handle, start, stop) for start, stop in pairwise([0, *self.marks])]
 
     def slots(self, ids: list[str]) -> Integers:
         """-1 for an id that it lacks."""

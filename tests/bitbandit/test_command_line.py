@@ -105,7 +105,7 @@ def test_controllers_are_repeated_or_joined_by_commas(served, monkeypatch):
         ("compare --seeds 1 2", "extra argument"),
         ("compare --bits", "--bits"),
         ("controller --port 65536", "at most 65535"),
-        ("plan log.csv", "--bandit NAME"),
+        ("plan", "--bandit NAME"),
         (f"evaluate {COLUMNS}", "FILE"),
         (f"evaluate a b log.csv {COLUMNS}", "one NAME"),
     ],

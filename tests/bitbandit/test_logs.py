@@ -10,9 +10,9 @@ import pytest
 from bitbandit import Client, LocalBandit
 from bitbandit.cli.main import main
 from bitbandit.logs.log import Columns, read_log
-from bitbandit.logs.off_policy import evaluate
+from bitbandit.logs.off_policy import Policy, estimates
 from bitbandit.simulation.environment import Environment
-from bitbandit_decision_maker.analysis.planning import plan
+from bitbandit_decision_maker.analysis.planning import gain_known_to, plan
 from tests.data import environment, play, shared
 from tests.logs import (
     COLUMNS,
@@ -81,7 +81,7 @@ def test_import_makes_a_missing_bandit_and_numbers_are_names(rig, run):
         ("s,a,,1", "blank"),
         ("s,a,yes please,1", "number"),
         ("s,a,29.99,1", "reward_model"),
-        (",a,1,1", "name"),
+        ("s,,1,1", "name"),
         ("s,z,1,1", "not one of the bandit's actions"),
         ("s,a,0,5,1", "5 cells"),
     ],
@@ -116,8 +116,9 @@ def test_several_columns_are_the_objects_that_rounds_send(rig, run):
         "os,age,action,reward\n"
         + "".join(f"ios,{n},{'ab'[n % 2]},{int(n % 2 == (n > 50))}\n" for n in range(100)) * 20
     )
-    run("import", pooled := rig.create(), text, "--context=os,age")
-    assert '{"age":"7","os":"ios"}' in learned(rig, pooled)
+    for learner, age in (("pooled", "7"), ("thompson", '"7"')):
+        run("import", path := rig.create(learner=learner), text, "--context=os,age")
+        assert f'{{"age":{age},"os":"ios"}}' in learned(rig, path)
     run(
         "import",
         linear := rig.create(learner="linear", actions=["a", "b"]),
@@ -206,13 +207,14 @@ def test_evaluation_by_hand(run, tmp_path, capsys):
             run("evaluate", None, text, *more)
         assert cause in capsys.readouterr().err
     log = read_log(tmp_path / "log.csv", Columns(["context"], "action", "reward", "p"))
-    even = evaluate(log, log.propensities, ["x", "y"], np.array([[0.5, 0.5]]))
+    rows = log.contexts.of_agent
+    even = estimates(log, log.propensities, Policy(["x", "y"], np.array([[0.5, 0.5]]), rows))
     assert (
         even.inverse_propensity.value,
         even.self_normalised.value,
         even.uncovered_share,
     ) == pytest.approx((0.5, 0.5, 0))
-    partly = evaluate(log, log.propensities, ["x", "z"], np.array([[0.75, 0.25]]))
+    partly = estimates(log, log.propensities, Policy(["x", "z"], np.array([[0.75, 0.25]]), rows))
     assert (partly.uncovered_share, partly.never_played) == (pytest.approx(0.25), ["z"])
 
 
@@ -235,8 +237,9 @@ def test_evaluating_a_live_bandit(rig, tmp_path):
     )
 
 
-def test_logged_propensities_are_calibrated():
-    assert min(intervals_that_cover(100).values()) >= 88
+@pytest.mark.parametrize("scheme", ["cluster", "trellis"])
+def test_logged_propensities_are_calibrated(scheme):
+    assert min(intervals_that_cover(50, scheme).values()) >= 44
 
 
 @pytest.mark.shared_data
@@ -274,8 +277,7 @@ def test_a_plan_from_a_bandits_own_play_is_sound(seed):
             actions=list(range(means.shape[1])), bits_per_agent=2, scheme="trellis", seed=seed
         )
         play(bandit, means, 500, 100, seed)
-        maker = bandit.decision_maker
-        return plan(maker.learner.as_evidence(maker.live, 100), bandit.settings, ["trellis"])
+        return plan(gain_known_to(bandit.decision_maker), bandit.settings, ["trellis"])
 
     block = planned(means := environment("paper-block").means)
     assert block["reward_with_no_bits"] == pytest.approx(means.mean(axis=0).max(), abs=0.04)

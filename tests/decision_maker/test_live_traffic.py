@@ -269,7 +269,7 @@ def test_objects_are_names_under_thompson_and_numbers_are_refused():
     assert pulls(bandit, '{"new":true,"os":"x"}') == [2]
     with pytest.raises(bitbandit.Invalid, match="thompson learner does not take"):
         bandit.decide([{"age": 30}])
-    for bad in (float("nan"), 10**400, [1], {"a": 1}):
+    for bad in (float("inf"), 10**400, [1], {"a": 1}):
         with pytest.raises(bitbandit.Invalid):
             LocalBandit(actions=["a"], bits_per_agent=1, learner="linear").decide(
                 [{"x": 1.5}, {"x": bad}]

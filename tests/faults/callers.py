@@ -161,7 +161,9 @@ class Callers:
             return
         try:
             self._insist(
-                lambda end: end.reward(NAME, played.number, GivenRewards([]), self.maker.now)
+                lambda end: end.reward(
+                    NAME, played.number, GivenRewards.checked([]), self.maker.now
+                )
             )
         except Pruned:
             require(played.number < max(self.life.rounds), "retry", "the newest round was pruned")
@@ -266,7 +268,9 @@ class Callers:
         played.offered.update(rewards.items())
         whose = {"ids": [played.ids[a] for a in rewards]} if played.ids else {"agents": [*rewards]}
         with machine.running() as end:
-            given = GivenRewards([*rewards.values()], **whose, final=self.fate.random() < 0.15)
+            given = GivenRewards.checked(
+                [*rewards.values()], **whose, final=self.fate.random() < 0.15
+            )
             return end.reward(NAME, played.number, given, machine.now)
 
     def tell_maker(self, life, played, rewards):

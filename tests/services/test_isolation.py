@@ -149,7 +149,7 @@ def test_a_snapshot_that_takes_several_rows_is_read_back_whole(tmp_path, monkeyp
         for name in ("first", "second"):
             end.create(name, Settings(actions=list("abc"), bits_per_agent=2), 0)
             end.decide(name, RoundRequest(contexts), None, 0)
-            end.reward(name, 1, GivenRewards(np.linspace(0, 1, 50)), 0)
+            end.reward(name, 1, GivenRewards.checked(np.linspace(0, 1, 50)), 0)
             end.configure(name, {"bits_per_agent": 1})
             with end.store.open(name) as session:
                 means[name] = session.bandit, session.bandit.policy(contexts.table)

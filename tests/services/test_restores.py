@@ -201,7 +201,7 @@ def test_a_carried_round_does_not_pass_for_a_lost_one_with_the_same_actions(tmp_
     with closing(Ends(tmp_path, delivery="external", actions=["only"])) as ends:
         ends.restart(save_as="copy")
         ends.controller.receive(ends.decide("lost").frame, 0)
-        ends.controller.reward("x", 1, GivenRewards([1]), 0)
+        ends.controller.reward("x", 1, GivenRewards.checked([1]), 0)
         ends.restart(load="copy")
         with pytest.raises(Conflict, match="already known"):
             ends.controller.receive(ends.decide("new").frame, 0)
@@ -224,7 +224,7 @@ def test_a_late_retire_frame_of_a_lost_history_erases_nothing(tmp_path):
 def test_a_wait_begun_on_a_fast_clock_ends_on_time(tmp_path):
     with closing(Ends(tmp_path, reward_wait_seconds=10, default_reward=0)) as ends:
         ends.maker.decide("x", RoundRequest(Contexts.checked(["c", "c"])), None, 86_400)
-        ends.maker.reward("x", 1, GivenRewards([1, None]), 86_400)
+        ends.maker.reward("x", 1, GivenRewards.checked([1, None]), 86_400)
         for now in (5, 16):
             for handle in ends.maker.due_bandits(now):
                 ends.maker.tick(handle, now)

@@ -178,7 +178,7 @@ class StoredHoldings:
     def has_later_round_of_other_salt(self, number: int, salt: int) -> bool:
         latest = self.latest_round() or 0
         setup = self.held.receiver.setup_of(latest) if latest > number else None
-        state = setup and self.state(setup, latest)
+        state = self.state(setup, latest) if setup else None
         return state is not None and state.salt != salt
 
     def position(self, disputed_round: int = 0) -> bytes:

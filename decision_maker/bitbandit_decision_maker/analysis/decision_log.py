@@ -22,15 +22,16 @@ CSV_HEADER = b"round,agent,context,action,reward,propensity,reward_status,holdou
 def played_policies(record: Round, scheme: Scheme) -> tuple[Floats, Integers] | None:
     """The distributions that agents' actions were drawn from, and which was each agent's.
 
-    The encoder picks an agent's cluster without looking at the shared randomness, so given the
-    cluster these are exact. The trellis looks, and `perfect` keeps no record of its posterior.
+    These are exact given all that the encoder knew. No encoder looks at who is in the holdout, and
+    one with clusters does not look at what they will sample. Otherwise only the holdout is chance.
     """
-    if not scheme.uses_clusters:
-        return None
     setup = record.setup
+    # The first release's trellis did look at the holdout.
+    if not scheme.uses_clusters and (not setup.uniform_actions or setup.format_one):
+        return None
     sent = replace(record, setup=replace(setup, uniform_actions=())).decoded()
     rows: Integers
-    if sent.clusters is None:
+    if sent.clusters is None or not scheme.uses_clusters:
         actions, rows = np.unique(sent.actions, return_inverse=True)
         table = (actions[:, None] == np.arange(len(setup.actions))).astype(float)
     else:

@@ -1,4 +1,4 @@
-"""What each further bit per agent would earn: the real encoders, run on shrunk estimates."""
+"""What each further bit per agent would earn: the real encoders, run on estimated means."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from bitbandit_decision_maker.analysis.shrinkage import Shrunk, shrink
+from bitbandit_decision_maker.analysis.feature_gain import gain_by_features, gain_by_learner
+from bitbandit_decision_maker.analysis.gain import Gain, gain_by_context
 from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.learning.draws import Belief, drawn_scores
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.thompson import ThompsonLearner
-from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER, RoundRequest
 from bitbandit_decision_maker.round.lift import Z_95
 from bitbandit_decision_maker.scores import Scores
@@ -21,28 +22,25 @@ from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_CELLS
 from bitbandit_protocol.rest.settings import Settings
 
+# A larger round codes no better, so it is planned as one of this size.
+MOST_AGENTS = 100_000
 _SETTLING_ROUNDS = 30
 # A fleet needs longer: until most agents have moved, or each could have been sent this many bits.
 _SETTLING_STAYS = 4
 _SETTLING_BITS = 20
 _MEASURED_AGENTS = 20_000
 _MOST_MEASURED_ROUNDS = 300
-# Contexts must differ in what they prefer by this many standard errors before any gain is claimed.
-_CONVINCING_ERRORS = 3.0
-# With less, the data is too thin if it hints at a gain, or could hide this share of the mean.
-_HINTING_ERRORS = 1.5
-_THIN_SHARE = 0.1
 # Further bits are not worth having if they would add less than this share to the gain.
 _NEGLIGIBLE_SHARE = 0.02
 _TIE_BREAKING = 1e-3
+_PLANNED_SETTINGS = {"actions", "effort", "reward_model", "fallback_action", "seed"}
 
 
 class _Settled(ThompsonLearner):
     """A learner that has stopped exploring, since a plan is about what bits earn in the end."""
 
-    def __init__(self, names: list[str], means: Floats) -> None:
+    def __init__(self, means: Floats) -> None:
         super().__init__(unbounded=False)
-        self._places = {name: place for place, name in enumerate(names)}
         self._means = ((means - means.mean()) / (means.std() or 1)).astype(np.float32)
 
     def scores(
@@ -54,7 +52,7 @@ class _Settled(ThompsonLearner):
         in_flight: object = None,
         steadiness: object = None,
     ) -> Scores:
-        means = self._means[[self._places[name] for name in contexts.names]]
+        means = self._means[list(map(int, contexts.names))]
         belief = Belief(means, np.full_like(means, _TIE_BREAKING), means)
         return drawn_scores(contexts, belief, key, self.most_groups(live))
 
@@ -87,82 +85,152 @@ def _drawn_contexts(frequencies: Floats, rounds: int, agents: int, stay: float) 
     return drawn
 
 
-def _verdict(shrunk: Shrunk, mean: float) -> str:
-    if shrunk.interaction > _CONVINCING_ERRORS * shrunk.interaction_error:
-        return "gain"
-    could_hide = (shrunk.interaction + Z_95 * shrunk.interaction_error) ** 0.5
-    hinted = shrunk.interaction > _HINTING_ERRORS * shrunk.interaction_error
-    return "too-thin" if hinted or could_hide > _THIN_SHARE * abs(mean) else "no-gain"
+def _check(evidence: Evidence, action_count: int) -> None:
+    if not evidence.counts.sum() > 0:
+        raise Invalid("there are no rewards to plan from yet")
+    if len(evidence.table) * action_count > MAX_CELLS:
+        raise Invalid(f"distinct contexts times actions is over {MAX_CELLS}; use fewer columns")
+
+
+def _surest(gains: list[Gain]) -> Gain:
+    """One that another has shown to be too low is out. Of the rest, an answer comes first."""
+    shown = max(gain.low for gain in gains if gain is gains[0] or not gain.is_confounded)
+    possible = [gain for gain in gains if gain.high >= shown] or gains
+    best = min(possible, key=lambda gain: (gain.verdict == "too-thin", gain.high - gain.low))
+    return gains[0] if best.verdict == "too-thin" else best
+
+
+def gain_in_logs(logs: Sequence[Evidence], bandit: Bandit) -> Gain:
+    """`logs` are views of one log. They name actions by their place in the bandit's settings."""
+    gains, unbounded = [], bandit.learner.unbounded
+    for evidence in logs:
+        _check(evidence, len(bandit.live))
+        evidence = evidence.of_rows(evidence.visits > 0)
+        allowed = ~bandit.barred_in(evidence.table)
+        gains.append(gain_by_context(evidence, allowed, unbounded))
+        if evidence.table.has_objects and len(evidence.table) > 1:
+            gains += filter(None, [gain_by_features(evidence, allowed, unbounded)])
+    return _surest(gains)
+
+
+def gain_known_to(bandit: Bandit) -> Gain:
+    learner, live, gains = bandit.learner, bandit.live, []
+    names, visits = learner.known_contexts()
+    table, rows = ContextTable(names), np.arange(len(names), dtype=np.int32)
+    seen = Evidence(0, table, rows, 0 * rows, visits, 0 * visits, 0 * visits, 0.0)
+    _check(seen, len(live))
+    allowed = ~bandit.barred_in(table)
+    if learner.pulls(table.take(rows[:1]), live, bandit.rounds) is not None:
+        _check(evidence := learner.as_evidence(live, bandit.rounds), len(live))
+        gains.append(gain_by_context(evidence, allowed, learner.unbounded))
+    if not gains or (table.has_objects and learner.takes_numbers):
+        gains.append(gain_by_learner(learner, seen, live, allowed, bandit.rounds))
+    return _surest(gains)
 
 
 def plan(
-    evidence: Evidence,
+    gain: Gain,
     settings: Settings,
     schemes: Sequence[str] = ("cluster", "trellis"),
     agents: int = 1000,
     done_one: Callable[[], None] = lambda: None,
     stay: float = 0.0,
 ) -> dict[str, Any]:
-    """`evidence` names actions by their place in `settings.actions`.
-
-    `stay` is the chance that an agent keeps its context from one round to the next.
-    """
-    names, width = evidence.table.names, len(settings.actions)
-    if not evidence.counts.sum() > 0:
-        raise Invalid("there are no rewards to plan from yet")
-    if len(names) * width > MAX_CELLS:
-        raise Invalid(f"distinct contexts times actions is over {MAX_CELLS}; use fewer columns")
-    shrunk = shrink(evidence, width)
-    frequencies, means = shrunk.visits / shrunk.visits.sum(), evidence.origin + shrunk.means
-    single = int((frequencies @ means).argmax())
-    base = float(frequencies @ means[:, single])
-    verdict = _verdict(shrunk, base)
-
-    measured = min(_MOST_MEASURED_ROUNDS, -(-_MEASURED_AGENTS // agents))
-    budgets = budgets_for(width, stay)
-    drawn = _drawn_contexts(
-        frequencies, _settling_rounds(budgets[0], stay) + measured, agents, stay
-    )
-    rounds = [Contexts.of_names([names[place] for place in row]) for row in drawn.tolist()]
-    contexts, learner = drawn[-measured:].ravel(), _Settled(names, shrunk.means)
+    """`stay` is the chance that an agent keeps its context from one round to the next."""
+    budgets = budgets_for(len(settings.actions), stay)
+    trial = _Trial(gain, settings, agents, stay, budgets[0]) if gain.verdict == "gain" else None
 
     def budget(scheme: str, bits: float) -> dict[str, float]:
-        bandit = Bandit("plan", 0, settings.changed({"scheme": scheme, "bits_per_agent": bits}))
-        bandit.learner = learner
-        bandit.open_channel(DEFAULT_CONTROLLER, 0)
-        played = rounds[-_settling_rounds(bits, stay) - measured :]
-        actions = np.concatenate(
-            [bandit.decide(RoundRequest(each), 0).actions for each in played][-measured:]
-        )
-        # The gain is a weighted sum of cells: those played, less those of the single action.
-        cells, places = np.unique(
-            np.concatenate((contexts * width + actions, contexts * width + single)),
-            return_inverse=True,
-        )
-        weights = np.bincount(places, np.repeat([1, -1], len(contexts))) / len(contexts)
-        gain = float(weights @ shrunk.means.ravel()[cells])
-        margin = Z_95 * float(weights**2 @ shrunk.variances.ravel()[cells]) ** 0.5
+        value, low, high = 0.0, 0.0, gain.high
+        if trial:
+            share, error = trial.share_earned(scheme, bits)
+            value, low = share * gain.value, max(0.0, share - Z_95 * error) * gain.low
+            high = min(1.0, share + Z_95 * error) * gain.high
         done_one()
-        gain = max(gain, 0.0) if verdict == "gain" else 0.0
-        return {"bits": bits, "reward": base + gain, "gain": gain, "gain_margin": margin}
+        margin = max(value - low, high - value)
+        found = {"gain": value, "gain_low": low, "gain_high": high, "gain_margin": margin}
+        return {"bits": bits, "reward": gain.base + value} | found
 
     found = {scheme: [budget(scheme, bits) for bits in budgets] for scheme in schemes}
-    if verdict == "gain" and not any(
-        b["gain"] > b["gain_margin"] for each in found.values() for b in each
-    ):
-        # Contexts differ, yet the same action is best in all that can be told.
-        verdict = "no-gain"
     return {
-        "verdict": verdict,
-        "rewards": float(shrunk.visits.sum()),
+        "verdict": gain.verdict,
+        "advice": _advice(gain),
+        "rewards": gain.rewards,
         "agents": agents,
         "stay": stay,
-        "reward_with_no_bits": base,
+        "reward_with_no_bits": gain.base,
+        "unseen_share": gain.unseen_share,
+        "rests_on_a_model": gain.rests_on_a_model,
         "schemes": {
-            name: {"enough_bits": _enough(each, verdict), "budgets": each}
+            name: {"enough_bits": _enough(each, gain.verdict), "budgets": each}
             for name, each in found.items()
         },
     }
+
+
+class _Trial:
+    """Rounds of contexts, each named by its row of the gain's means, for the encoders to play."""
+
+    def __init__(
+        self, gain: Gain, settings: Settings, agents: int, stay: float, least_bits: float
+    ) -> None:
+        self._gain, self._stay, self._learner = gain, stay, _Settled(gain.means)
+        self._measured = min(_MOST_MEASURED_ROUNDS, -(-_MEASURED_AGENTS // agents))
+        rounds = _settling_rounds(least_bits, stay) + self._measured
+        self._drawn = _drawn_contexts(gain.frequencies, rounds, min(agents, MOST_AGENTS), stay)
+        self._rounds = [RoundRequest(Contexts.checked(row)) for row in self._drawn]
+        barring = np.intersect1d(self._drawn, (~gain.allowed).nonzero()[0]).tolist()
+        names = np.array(settings.actions, object)
+        barred = {str(row): names[~gain.allowed[row]].tolist() for row in barring}
+        self._settings = settings.model_dump(include=_PLANNED_SETTINGS) | {"barred": barred}
+
+    def share_earned(self, scheme: str, bits: float) -> tuple[float, float]:
+        """Of the gain that every agent's best action would bring; and its standard error."""
+        gain, settings = self._gain, self._settings | {"scheme": scheme, "bits_per_agent": bits}
+        bandit = Bandit("plan", 0, Settings.checked(settings))
+        bandit.learner = self._learner
+        bandit.open_channel(DEFAULT_CONTROLLER, 0)
+        played = self._rounds[-_settling_rounds(bits, self._stay) - self._measured :]
+        actions = [bandit.decide(each, 0).actions for each in played][-self._measured :]
+        contexts = self._drawn[-self._measured :].ravel()
+        single = gain.means[contexts, gain.single_action]
+        earned, most = (
+            gain.means[contexts, np.concatenate(actions)] - single,
+            gain.best_means[contexts] - single,
+        )
+        if not most.any():
+            return 1.0, 1.0
+        share = float(earned.sum() / most.sum())
+        return max(0.0, share), float(
+            ((earned - share * most) / most.mean()).std() / len(most) ** 0.5
+        )
+
+
+def _advice(gain: Gain) -> str:
+    if gain.verdict == "gain":
+        return f"Enough bits would add {gain.low:.2g} to {gain.high:.2g} to the mean reward."
+    if gain.verdict == "no-gain":
+        return (
+            f"These contexts need no bits. One action for all earns {gain.base:.3g}, and bits "
+            f"could add at most {gain.high:.2g}."
+        )
+    causes = [
+        f"The data is too thin: {gain.rewards:,.0f} rewards cannot tell what bits would earn."
+    ]
+    if gain.means.shape[1] == 1:
+        return f"{causes[0]} They are all of one action. Log other actions too, chosen at random."
+    if gain.is_confounded:
+        causes.append("The actions were chosen by context, so they are hard to compare.")
+    if gain.unseen_share >= 0.005:
+        causes.append(
+            f"{gain.unseen_share:.0%} of the pairs of context and action were never tried."
+        )
+    rows = max(gain.rows_needed, 2 * gain.rewards * (not gain.is_confounded))
+    amount = f"About {float(f'{rows:.2g}'):,.0f}" if math.isfinite(rows) else "More"
+    return (
+        f"{' '.join(causes)} {amount} rows in which the action is chosen at random, as in a "
+        "holdout, would settle it. With fewer contexts or actions, fewer would do."
+    )
 
 
 def _enough(budgets: list[dict[str, float]], verdict: str) -> float | None:

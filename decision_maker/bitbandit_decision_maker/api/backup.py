@@ -10,10 +10,11 @@ from fastapi import Request, Response
 from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
-from bitbandit_decision_maker.store.backup import restore, write_backup
+from bitbandit_decision_maker.store.backup import Part, restore, write_backup
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_protocol.errors import Unavailable
 from bitbandit_protocol.rest.media import BYTES_TYPE
+from bitbandit_protocol.rest.messages import BanditName
 from bitbandit_serving.web.bodies import body_chunks, documented
 from bitbandit_serving.web.server import Server
 
@@ -42,11 +43,21 @@ def add_backup_routes(server: Server, end: DecisionMaker) -> None:
         response_class=FileResponse,
         responses={200: {"content": {BYTES_TYPE: {}}}},
     )
-    async def download_backup() -> Response:
-        """Every bandit as of one moment, as an SQLite file."""
+    async def download_backup(name: BanditName | None = None, rounds: bool = True) -> Response:
+        """Every bandit, or the one with `name`, as of one moment, as an SQLite file.
+
+        One bandit can be had without its `rounds`.
+        """
+
+        def part() -> Part | None:
+            if name is None:
+                return None
+            with end.store.open(name) as session:
+                return Part(session.handle, 0 if rounds else session.bandit.rounds)
+
         try:
             folder = scratch()
-            path = await run(lambda: write_backup(end.database, Path(folder.name)))
+            path = await run(lambda: write_backup(end.database, Path(folder.name), part()))
         except OSError as error:
             raise Unavailable(f"the backup could not be written: {error}") from None
         return FileResponse(
@@ -59,14 +70,19 @@ def add_backup_routes(server: Server, end: DecisionMaker) -> None:
     @app.post(
         "/v1/restore", tags=["service"], openapi_extra=documented(None, binary_type=BYTES_TYPE)
     )
-    async def restore_backup(request: Request, replace: bool = False) -> dict[str, list[str]]:
-        """Bring back a backup's bandits. Those of the same name go only if `replace` is true."""
+    async def restore_backup(
+        request: Request, replace: bool = False, name: BanditName | None = None
+    ) -> dict[str, list[str]]:
+        """Bring back a backup's bandits. Those of the same name go only if `replace` is true.
+
+        `name` picks one bandit of the file, or renames its only one.
+        """
         try:
             with scratch() as folder:
                 with (path := Path(folder) / "upload").open("wb") as file:
                     async for chunk in body_chunks(request):
                         await run(partial(file.write, chunk))
-                names = await run(lambda: restore(end, path, replace, time.time()))
+                names = await run(lambda: restore(end, path, replace, time.time(), name))
         except OSError as error:
             raise Unavailable(f"the backup could not be received: {error}") from None
         await server.deliver_queued()

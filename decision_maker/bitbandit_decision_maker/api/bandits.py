@@ -13,6 +13,7 @@ from typing import Annotated, Any
 from fastapi import Header, Query, Request, Response
 from pydantic import RootModel
 
+from bitbandit_decision_maker.analysis.policy_page import policy_page
 from bitbandit_decision_maker.api import views
 from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.round.record import Round
@@ -215,7 +216,9 @@ def add_bandit_routes(server: Server, end: DecisionMaker) -> None:
     ) -> Response:
         """What has been learned of each context, in the order that they first had rewards."""
         target = end.controller_named(controller or end.controllers[0])
-        return await shown(server, end, name, lambda s: views.policy_view(s, target, offset, limit))
+        return await shown(
+            server, end, name, lambda s: policy_page(s.bandit, target, offset, limit)
+        )
 
     @app.get(BANDIT_PATH + "/wire", tags=["link"])
     async def show_bandit_wire(name: BanditName) -> Response:

@@ -10,21 +10,19 @@ from fastapi.responses import StreamingResponse
 from bitbandit_decision_maker.analysis import planning
 from bitbandit_decision_maker.analysis.decision_log import CSV_HEADER, RoundRows
 from bitbandit_decision_maker.api.bandits import BANDIT_PATH, shown
-from bitbandit_decision_maker.learning.evidence import Evidence
-from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
+from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.features import object_of_name
 from bitbandit_decision_maker.store import round_store
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_decision_maker.store.imports import import_once
 from bitbandit_decision_maker.store.session import Session
 from bitbandit_protocol.limits import MAX_IMPORT_BYTES, MAX_NAME_CHARACTERS, MAX_ROUND
 from bitbandit_protocol.rest.imports import (
-    MAX_OBJECT_NAME_CHARACTERS,
     ImportReply,
     ImportRequest,
     ProbabilitiesReply,
     ProbabilitiesRequest,
 )
-from bitbandit_protocol.rest.settings import Settings
 from bitbandit_serving.web.bodies import Body, documented, json_reply
 from bitbandit_serving.web.paths import BanditName
 from bitbandit_serving.web.server import Server
@@ -36,24 +34,16 @@ _EXAMPLE_IMPORT = {
     "actions": ["red"],
     "cells": "AAAAAAAAAAAAAAAAAAAkQAAAAAAAACJAAAAAAAAAIkA=",
 }
-_PLANNED_SETTINGS = {"actions", "effort", "reward_model", "barred", "fallback_action", "seed"}
 
 
-def _what_is_known(session: Session) -> tuple[Evidence, Settings]:
-    bandit = session.bandit
-    settings = bandit.settings.model_dump(include=_PLANNED_SETTINGS) | {"bits_per_agent": 1}
-    return bandit.learner.as_evidence(bandit.live, bandit.rounds), Settings.checked(settings)
+def _asked(contexts: list[Any]) -> Contexts:
+    """As a round would read them. An object's name may be longer than a round takes."""
+    return Contexts.checked([_object_if_long(each) for each in contexts])
 
 
-def _names_of(contexts: list[Any]) -> list[str]:
-    """The names that a round would give. An object's name may be longer than a round takes."""
-    long = {
-        place: each
-        for place, each in enumerate(contexts)
-        if isinstance(each, str) and MAX_NAME_CHARACTERS < len(each) <= MAX_OBJECT_NAME_CHARACTERS
-    }
-    others = Contexts.checked(["" if at in long else each for at, each in enumerate(contexts)])
-    return [long.get(place, name) for place, name in enumerate(others.agent_names())]
+def _object_if_long(context: Any) -> Any:
+    is_long = isinstance(context, str) and len(context) > MAX_NAME_CHARACTERS
+    return features if is_long and "" not in (features := object_of_name(context)) else context
 
 
 def add_log_routes(server: Server, end: DecisionMaker) -> None:
@@ -80,13 +70,14 @@ def add_log_routes(server: Server, end: DecisionMaker) -> None:
     async def ask_policy(name: BanditName, request: Request) -> Response:
         """What the learner would play in any contexts, with no budget. It changes nothing."""
         body = await Body.of(request)
-        names = await run(lambda: _names_of(body.parsed(ProbabilitiesRequest).contexts))
+        asked = await run(lambda: _asked(body.parsed(ProbabilitiesRequest).contexts))
 
         def view(session: Session) -> dict[str, Any]:
             bandit = session.bandit
+            contexts = bandit.vocabulary.applied(asked)
             return {
                 "actions": bandit.settings.actions,
-                "probabilities": bandit.policy(ContextTable(names)).tolist(),
+                "probabilities": bandit.policy(contexts.table)[contexts.of_agent].tolist(),
             }
 
         return await shown(server, end, name, view)
@@ -95,19 +86,21 @@ def add_log_routes(server: Server, end: DecisionMaker) -> None:
     async def show_plan(
         name: BanditName,
         scheme: Literal["cluster", "trellis"] | None = None,
-        agents: Annotated[int, Query(ge=1, le=100_000)] = 1000,
+        agents: Annotated[int | None, Query(ge=1, le=planning.MOST_AGENTS)] = None,
         stay: Annotated[float, Query(ge=0, le=1)] = 0.0,
     ) -> Response:
         """What each budget would earn on the evidence so far, for one scheme or both.
 
-        `stay` is the chance that an agent keeps its context from one round to the next.
+        `agents` is the bandit's usual round unless it is given. `stay` is the chance that an agent
+        keeps its context from one round to the next.
         """
 
         def plan() -> Response:
             with end.store.open(name) as session:
-                known = _what_is_known(session)
+                gain, settings = planning.gain_known_to(session.bandit), session.bandit.settings
+                size = agents or session.bandit.usual_agents
             schemes = [scheme] if scheme else ["cluster", "trellis"]
-            return json_reply(planning.plan(*known, schemes, agents, stay=stay))
+            return json_reply(planning.plan(gain, settings, schemes, size, stay=stay))
 
         return await run(plan, ("plan", name))
 

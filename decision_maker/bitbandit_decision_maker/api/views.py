@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bitbandit_decision_maker.analysis.frame_fields import cluster_shares, frame_fields
-from bitbandit_decision_maker.request.contexts import ContextTable
+from bitbandit_decision_maker.analysis.frame_fields import frame_fields
 from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER
 from bitbandit_decision_maker.round.meter import Meter
 from bitbandit_decision_maker.round.prelude import on_the_link
@@ -95,36 +94,6 @@ def round_detail(session: Session, number: int, key: LinkKey) -> View:
         "frame_hex": sealed_frame(record, key).hex(),
         "fields": frame_fields(record, key.tag_bytes),
         "codebook_frame_hex": record.codebook_frame and record.codebook_frame.hex(),
-    }
-
-
-def policy_view(session: Session, controller: str, offset: int, limit: int) -> View:
-    bandit = session.bandit
-    learner, live, number = bandit.learner, bandit.live, bandit.rounds + 1
-    known, _ = learner.known_contexts()
-    page = ContextTable(known[offset : offset + limit])
-    pulls, (means, _) = learner.pulls(page, live, number), learner.estimates(page, live, number)
-    probabilities, clusters = bandit.policy(page), bandit.best_clusters(page, controller)
-    centroids = None
-    if clusters is not None:
-        channel = bandit.channels[controller]
-        centroids = cluster_shares(channel.state.model, channel.setup)
-    return {
-        "actions": bandit.settings.actions,
-        "total_contexts": len(known),
-        "offset": offset,
-        "next_offset": offset + limit if offset + limit < len(known) else None,
-        "contexts": [
-            {
-                "context": name,
-                "counts": None if pulls is None else pulls[row].tolist(),
-                "means": means[row].tolist(),
-                "probabilities": probabilities[row].tolist(),
-                "cluster": None if clusters is None else int(clusters[row]),
-            }
-            for row, name in enumerate(page.names)
-        ],
-        "clusters": centroids,
     }
 
 

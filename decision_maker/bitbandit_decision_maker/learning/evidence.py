@@ -92,6 +92,10 @@ class Evidence:
             part, table=self.table.take(chosen.nonzero()[0]), contexts=new_rows[part.contexts]
         )
 
+    def under(self, rows: Contexts) -> Self:
+        """With row i of `table` replaced by the context of agent i."""
+        return replace(self, table=rows.table, contexts=rows.of_agent.take(self.contexts))
+
     def about(self, origin: float) -> tuple[Floats, Floats]:
         """`sums` and `squares` of reward - `origin`."""
         if not (shift := self.origin - origin):

@@ -18,7 +18,8 @@ from bitbandit_protocol.errors import Invalid
 # Past this many draws or rows of them in a round, agents of one context share rows.
 _MOST_DRAWS = 2**22
 _MOST_GROUPS = 2**17
-_POLICY_DRAWS = 1024
+# A policy is estimated from this many draws in all, and within these bounds for each context.
+_POLICY_DRAWS, _DRAWS_EACH = 2**22, (16, 1024)
 # An action may have this many rewards in flight, and an even share of a round, and this many more
 # for each reward that has come.
 _FIRST_TRIAL_AGENTS = 16
@@ -143,16 +144,17 @@ class Learner(ABC):
     ) -> Floats:
         """How often each action has the best draw. Estimated, unless a learner knows better."""
         shares = np.empty((len(contexts), len(live)))
-        step = max(1, self.most_groups(live) // _POLICY_DRAWS)
+        each = int(np.clip(_POLICY_DRAWS // max(1, len(contexts)), *_DRAWS_EACH))
+        step = max(1, self.most_groups(live) // each)
         for start in range(0, len(contexts), step):
             batch = contexts.take(np.arange(start, min(len(contexts), start + step)))
-            of_agent = np.arange(len(batch), dtype=np.int32).repeat(_POLICY_DRAWS)
+            of_agent = np.arange(len(batch), dtype=np.int32).repeat(each)
             scores = self.scores(Contexts(batch, of_agent), live, round_number, key + start)
             if barred is not None:
                 scores.bar(barred[start : start + step])
             cells = of_agent * len(live) + scores.best_actions(len(of_agent))
             wins = np.bincount(cells, minlength=len(batch) * len(live))
-            shares[start : start + step] = wins.reshape(len(batch), -1) / _POLICY_DRAWS
+            shares[start : start + step] = wins.reshape(len(batch), -1) / each
         return shares
 
     @staticmethod

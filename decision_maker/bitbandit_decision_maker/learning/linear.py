@@ -13,6 +13,7 @@ from bitbandit_decision_maker.learning.regression import (
     Regression,
     most_columns,
 )
+from bitbandit_decision_maker.learning.stored_names import merged_columns
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.request.features import Features
 from bitbandit_decision_maker.scores import Scores
@@ -124,5 +125,5 @@ class LinearLearner(Learner):
         return self._regression.snapshot() | {"fading": self.fading.periods, "seen": self._seen}
 
     def restore(self, snapshot: Snapshot) -> None:
-        self._regression.restore(snapshot)
+        self._regression.restore(merged_columns(snapshot))
         self._seen, self.fading.periods = snapshot["seen"], snapshot["fading"]

@@ -23,7 +23,7 @@ _NEAR_CERTAIN = 0.1
 class PooledTable(TabularLearner):
     def __init__(self, unbounded: bool) -> None:
         super().__init__(unbounded)
-        self._pool = np.zeros((len(pooling.PRIOR_WEIGHTS), 2, 0))
+        self._pool: Floats = np.zeros((len(pooling.PRIOR_WEIGHTS), 2, 0))
         self._watches = np.zeros((len(self.table), WATCH_COLUMNS))
         # The last round whose evidence each row has forgotten.
         self._forgotten_through = np.zeros(len(self.table), np.int64)
@@ -147,6 +147,8 @@ class PooledTable(TabularLearner):
     def restore(self, snapshot: Snapshot) -> None:
         super().restore(snapshot)
         used, self._pool = len(self.row_of) + 1, snapshot["pool"]
+        if len(self.row_of) < len(snapshot["names"]):
+            self._pool = pooling.pooled_sums(self.table[:used])
         self._watches[:] = self._forgotten_through[:] = 0
         self._watches[:used] = snapshot.get("watches", 0)
         self._forgotten_through[:used] = snapshot.get("forgotten_through", 0)

@@ -11,6 +11,7 @@ from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.learner import Learner, Snapshot, Space
 from bitbandit_decision_maker.learning.reward_scale import RewardScale
+from bitbandit_decision_maker.learning.stored_names import merged_rows
 from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.errors import Invalid
@@ -168,13 +169,19 @@ class TabularLearner(Learner):
         }
 
     def restore(self, snapshot: Snapshot) -> None:
+        snapshot = merged_rows(snapshot)
         self._name_rows(snapshot["names"])
         self._grow(max(0, len(self.row_of) + 1 - len(self.table)))
         self.scale = RewardScale.restored(snapshot["scale"])
         self.fading.periods = snapshot["fading"]
         self.faded_to[: len(snapshot["faded_to"])] = snapshot["faded_to"]
         self.table[:] = 0
-        self.table[snapshot["rows"], :, snapshot["actions"]] = snapshot["cells"]
+        add_cells(
+            self.table,
+            snapshot["rows"].astype(np.int32),
+            snapshot["actions"],
+            snapshot["cells"].T.copy(),
+        )
         self._action_pulls = snapshot.get("action_pulls", self.table[:, PULLS].sum(axis=0))
 
 

@@ -1,6 +1,7 @@
 """A round's contexts: a table of the distinct ones, and which row each agent has."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -8,13 +9,19 @@ from typing import Any, Self
 import numpy as np
 
 from bitbandit_decision_maker.kernels import kernel
-from bitbandit_decision_maker.request.features import Features, object_of_name
+from bitbandit_decision_maker.request.features import (
+    Features,
+    all_respelled,
+    object_of_name,
+    respelled,
+)
 from bitbandit_protocol.arrays import Flags, Integers
 from bitbandit_protocol.errors import Invalid
-from bitbandit_protocol.limits import MAX_AGENTS, MAX_NAME_CHARACTERS
-from bitbandit_protocol.names import as_name
+from bitbandit_protocol.given_contexts import ContextList, FeatureColumns, plain_contexts
+from bitbandit_protocol.limits import MAX_AGENTS
+from bitbandit_protocol.names import as_names
+from bitbandit_protocol.plain import flat
 
-ContextList = Sequence[Any] | Integers
 _KERNEL_PAYS_FROM_AGENTS = 500
 
 
@@ -94,36 +101,62 @@ class Contexts:
         return cls(ContextTable(distinct, features.quantity_names), of_agent)
 
     @classmethod
-    def checked(cls, values: ContextList) -> Self:
-        """A caller's contexts: names, an integer array, or objects of features."""
-        if isinstance(values, str | bytes | dict) or getattr(values, "ndim", 1) != 1:
-            raise Invalid("contexts must be a flat list with one entry for each agent")
+    def of_spellings(cls, names: list[str]) -> Self:
+        """From names, in any spelling."""
+        given = cls.of_names(names)
+        if (own := all_respelled(given.names)) is given.names:
+            return given
+        return cls.of_names(own).taken(given.of_agent)
+
+    def taken(self, agents: Integers) -> Self:
+        return type(self)(self.table, self.of_agent.take(agents))
+
+    @classmethod
+    def checked(cls, given: ContextList) -> Self:
+        """A caller's contexts: names, whole numbers, objects of features, or a table of them.
+
+        Rounds and logs both come through here, so a context means the same in each.
+        """
+        values = given if isinstance(given, FeatureColumns) else flat(given, "contexts")
         if not 1 <= len(values) <= MAX_AGENTS:
             raise Invalid(f"contexts has {len(values)} agents; a round takes 1 to {MAX_AGENTS}")
-        if hasattr(values, "__array__"):
-            array = np.asarray(values)
-            if array.dtype.kind in "iu":
-                numbers, of_agent = _factorise_integers(array)
-                return cls(ContextTable(list(map(str, numbers))), of_agent)
-            values = array.tolist()
-        assert not isinstance(values, np.ndarray)
-        kinds = set(map(type, values))
-        if kinds == {str} or kinds == {int}:
-            distinct, of_agent = _factorise(values)
-            plain = kinds == {str} and "".join(distinct).isascii()
-            if not plain or max(map(len, distinct)) > MAX_NAME_CHARACTERS:
-                distinct = list(map(as_name, distinct))
-            return cls(ContextTable(distinct), of_agent)
+        with suppress(Invalid):
+            if contexts := cls._of_one_kind(values):
+                return contexts
+        if not isinstance(values, list):
+            values = values.objects() if isinstance(values, FeatureColumns) else values.tolist()
+        return cls.of_values(plain_contexts(values))
+
+    @classmethod
+    def of_values(cls, values: list[Any]) -> Self:
+        """From names and objects that have been checked."""
         features = Features.of_objects([value for value in values if isinstance(value, dict)])
         if len(features) == len(values):
             return cls.of_features(features)
-        objects, names = iter(features.names()), []
-        try:
-            for value in values:
-                names.append(next(objects) if isinstance(value, dict) else as_name(value))
-        except Invalid as error:
-            raise Invalid(f"contexts[{len(names)}]: {error}") from None
+        objects = iter(features.names())
+        names = [next(objects) if isinstance(each, dict) else respelled(each) for each in values]
         return cls.of_names(names, features.quantity_names)
+
+    @classmethod
+    def _of_one_kind(cls, values: Any) -> Self | None:
+        """In bulk, which is quick, but cannot say where a fault is."""
+        if isinstance(values, FeatureColumns):
+            return cls.of_features(Features.of_columns(values))
+        if isinstance(values, np.ndarray):
+            if values.dtype.kind not in "iu":
+                return None
+            numbers, of_agent = _factorise_integers(values)
+            return cls(ContextTable(list(map(str, numbers))), of_agent)
+        kinds = set(map(type, values))
+        if kinds == {dict}:
+            return cls.of_features(Features.of_objects(values))
+        if kinds not in ({str}, {int}):
+            return None
+        distinct, of_agent = _factorise(values)
+        names = as_names(distinct, "contexts")
+        if (own := all_respelled(names)) is names:
+            return cls(ContextTable(names), of_agent)
+        return cls.of_names(own).taken(of_agent)
 
 
 def _factorise(values: Sequence[Any]) -> tuple[list[Any], Integers]:

@@ -1,12 +1,14 @@
 """Contexts given as objects, held as columns of numbers.
 
-Strings and booleans are categories, numbers are quantities, and null is left out. An object's name
-is its JSON text with the keys in order, and is written only if someone asks for it.
+Strings and booleans are categories, numbers are quantities, and null or NaN is left out. Text is
+composed (Unicode's NFC). An object's name is its JSON text with the keys in order, and is written
+only if someone asks for it.
 """
 
 import hashlib
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -17,6 +19,7 @@ from pydantic_core import from_json, to_json
 
 from bitbandit_protocol.arrays import Flags, Floats, Integers
 from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.given_contexts import FeatureColumns, feature_value
 from bitbandit_protocol.limits import MAX_CELLS, MAX_FEATURE_MAGNITUDE, MAX_FEATURES
 from bitbandit_protocol.names import as_name
 
@@ -25,6 +28,8 @@ FeatureObject = dict[str, Any]
 Term = tuple[str, str | bool | None]
 NO_TERM = -1
 _NUMBERS = frozenset({int, float})
+# Some rows, and their values by feature, in order.
+_Block = tuple[slice | Integers, list[tuple[str, Any]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +49,23 @@ class Features:
 
     @classmethod
     def of_objects(cls, objects: Sequence[FeatureObject]) -> Self:
-        if (width := max(map(len, objects), default=0)) > MAX_FEATURES:
+        return cls._built(len(objects), max(map(len, objects), default=0), _columns(objects))
+
+    @classmethod
+    def of_columns(cls, table: FeatureColumns) -> Self:
+        columns = _in_order(table.columns, table.columns.values())
+        return cls._built(table.rows, len(columns), [(slice(None), columns)])
+
+    @classmethod
+    def _built(cls, count: int, width: int, blocks: Iterable[_Block]) -> Self:
+        if width > MAX_FEATURES:
             raise Invalid(f"a context has {width} features, and the limit is {MAX_FEATURES}")
-        terms: dict[Term, int] = {}
-        if len(objects) * width > MAX_CELLS:
+        if count * width > MAX_CELLS:
             raise Invalid(f"contexts times the most features that one has is over {MAX_CELLS}")
-        places = np.full((len(objects), width), NO_TERM, np.int32)
+        terms: dict[Term, int] = {}
+        places = np.full((count, width), NO_TERM, np.int32)
         values = np.zeros(places.shape)
-        for rows, columns in _columns(objects):
+        for rows, columns in blocks:
             for index, (feature, column) in enumerate(columns):
                 places[rows, index], values[rows, index] = _encoded(feature, column, terms)
         if (gaps := places == NO_TERM).any():
@@ -130,51 +144,56 @@ def mixed(numbers: Integers) -> Integers:
     return numbers | 1
 
 
-def _columns(
-    objects: Sequence[FeatureObject],
-) -> Iterator[tuple[slice | Integers, list[tuple[str, Sequence[Any]]]]]:
-    """For each set of keys: the objects that have it, and their values by feature, in order."""
+def composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def _columns(objects: Sequence[FeatureObject]) -> Iterator[_Block]:
+    """A block for each set of keys."""
     alike = defaultdict(list)
     for position, keys in enumerate(map(tuple, objects)):
         alike[keys].append(position)
     for keys, positions in alike.items():
-        if not all(isinstance(key, str) for key in keys):
-            raise Invalid("the names of features must be strings")
         columns = zip(*map(dict.values, map(objects.__getitem__, positions)), strict=True)
-        rows = slice(None) if len(alike) == 1 else np.array(positions)
-        yield rows, sorted(zip(map(as_name, keys), columns, strict=True))
+        yield slice(None) if len(alike) == 1 else np.array(positions), _in_order(keys, columns)
 
 
-def _encoded(feature: str, column: Sequence[Any], terms: dict[Term, int]) -> tuple[Any, Any]:
+def _in_order(keys: Iterable[object], columns: Iterable[Any]) -> list[tuple[str, Any]]:
+    named = {composed(as_name(key)): column for key, column in zip(keys, columns, strict=True)}
+    return sorted(named.items())
+
+
+def _encoded(feature: str, column: Any, terms: dict[Term, int]) -> tuple[Any, Any]:
     """One feature's places and values. New terms are added to `terms`."""
-    kinds = set(map(type, column))
-    if any(issubclass(kind, np.generic) for kind in kinds):
-        column = [value.item() if isinstance(value, np.generic) else value for value in column]
-        kinds = set(map(type, column))
-    if kinds <= _NUMBERS:
-        return terms.setdefault((feature, None), len(terms)), _quantities(feature, column)
+    kinds = {float} if isinstance(column, np.ndarray) else set(map(type, column))
     if kinds == {str} or kinds == {bool}:
         found = {v: terms.setdefault(_term(feature, v), len(terms)) for v in dict.fromkeys(column)}
         return list(map(found.__getitem__, column)), 1.0
+    if kinds <= _NUMBERS:
+        with suppress(OverflowError):
+            return _quantities(feature, np.asarray(column, np.float64), terms)
+    column = [feature_value(feature, value) for value in column]
     places = [
         NO_TERM if value is None else terms.setdefault(_term(feature, value), len(terms))
         for value in column
     ]
-    numbers = [value if type(value) in _NUMBERS else value is not None for value in column]
-    return places, _quantities(feature, numbers)
+    return places, [value if type(value) in _NUMBERS else value is not None for value in column]
 
 
 def _term(feature: str, value: object) -> Term:
     if type(value) in _NUMBERS:
         return feature, None
-    return feature, value if isinstance(value, bool) else as_name(value)
+    return feature, value if isinstance(value, bool) else composed(as_name(value))
 
 
-def _quantities(feature: str, column: Sequence[float]) -> Floats:
-    with suppress(OverflowError):
-        if np.abs(numbers := np.array(column, np.float64)).max() <= MAX_FEATURE_MAGNITUDE:
-            return numbers
-    raise Invalid(f"the feature {feature!r:.40} is not within ±{MAX_FEATURE_MAGNITUDE:g}")
+def _quantities(feature: str, numbers: Floats, terms: dict[Term, int]) -> tuple[Any, Any]:
+    if np.abs(numbers).max() <= MAX_FEATURE_MAGNITUDE:
+        return terms.setdefault((feature, None), len(terms)), numbers
+    if (missing := np.isnan(numbers)).all():
+        return NO_TERM, 0.0
+    feature_value(feature, np.abs(numbers[~missing]).max())
+    place = terms.setdefault((feature, None), len(terms))
+    return np.where(missing, NO_TERM, place), np.where(missing, 0, numbers)
 
 
 def _is_valid(features: FeatureObject) -> bool:
@@ -185,11 +204,23 @@ def _is_valid(features: FeatureObject) -> bool:
 
 
 def respelled(name: str) -> str:
-    """If `name` is the JSON of an object, however spaced or ordered, that object's own name."""
+    """The one spelling of a name. That of an object's JSON, however spaced, is the object's own."""
     features = object_of_name(name)
     if "" in features or not _is_valid(features):
-        return name
+        return composed(name)
     return Features.of_objects([features]).names()[0]
+
+
+def all_respelled(names: list[str]) -> list[str]:
+    text = "\n".join(names)
+    if "{" not in text and unicodedata.is_normalized("NFC", text):
+        return names
+    objects = list(map(object_of_name, names))
+    with suppress(Invalid):
+        own = iter(Features.of_objects([each for each in objects if "" not in each]).names())
+        pairs = zip(names, objects, strict=True)
+        return [composed(name) if "" in each else next(own) for name, each in pairs]
+    return list(map(respelled, names))
 
 
 def object_of_name(name: str) -> FeatureObject:

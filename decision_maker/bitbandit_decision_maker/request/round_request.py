@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bitbandit_decision_maker.request.contexts import ContextList, Contexts
+from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.given_contexts import ContextList
 from bitbandit_protocol.roster import IdList, checked_ids
 
 DEFAULT_CONTROLLER = "default"

@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from bitbandit_decision_maker import snapshot
 from bitbandit_decision_maker.bandit import Bandit
-from bitbandit_decision_maker.registry import installed
+from bitbandit_decision_maker.registry import Registry, installed
 from bitbandit_decision_maker.store import tables
 from bitbandit_decision_maker.store.journal import Journal
 from bitbandit_decision_maker.store.session import Session, Stored, configuration
@@ -53,8 +53,11 @@ class Broken(Unavailable):
 
 
 class BanditStore:
-    def __init__(self, database: Database, tag_bytes: int) -> None:
-        self._database, self._tag_bytes, self._registry = database, tag_bytes, installed()
+    def __init__(
+        self, database: Database, tag_bytes: int, registry: Registry | None = None
+    ) -> None:
+        self._database, self._tag_bytes = database, tag_bytes
+        self._registry = registry or installed()
         self._cache: dict[int, Stored] = {}
         self._locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
         # About what each cached bandit holds, least recently used first.
@@ -200,6 +203,7 @@ class BanditStore:
         progress_json: bytes,
     ) -> Session:
         stored, progress = self._cache.get(handle), from_json(progress_json)
+        document = None
         if not stored or stored.settings_version != settings_version:
             document = configuration(transaction, handle, settings_version)
             bandit = snapshot.configured_bandit(
@@ -210,6 +214,8 @@ class BanditStore:
         journal = Journal.restored(handle, progress["journal"])
         transaction.allow_for(journal.snapshot_bytes)
         journal.replay(transaction, bandit.learner, stored.journal.position)
+        if document:
+            snapshot.recall_vocabulary(bandit, document)
         stored.journal, stored.logged = journal, {}
         stored.version, stored.settings_version = version, settings_version
         snapshot.restore_progress(bandit, progress)

@@ -3,38 +3,39 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
 import sqlalchemy as sa
 
-from bitbandit_decision_maker.learning.evidence import Evidence
-from bitbandit_decision_maker.request.contexts import ContextTable
+from bitbandit_decision_maker.imported import evidence_in
 from bitbandit_decision_maker.store import round_store
 from bitbandit_decision_maker.store.session import Session
 from bitbandit_decision_maker.store.tables import imports
-from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_ROUND
 from bitbandit_protocol.rest.imports import (
     ImportRequest,
 )
-from bitbandit_serving.storage.database import matching
+from bitbandit_serving.storage.database import matching, updating
 
 _IMPORTED = sa.select(imports.c.row_count).where(matching(imports, "handle", "digest"))
-_INSERT = imports.insert()
+_ALL = sa.select(imports.c.digest, imports.c.row_count).where(matching(imports, "handle"))
+_UPDATE, _INSERT = updating(imports, ("handle", "digest")), imports.insert()
 
 
 def import_once(session: Session, request: ImportRequest) -> dict[str, Any]:
     bandit, place = session.bandit, {"handle": session.handle, "digest": request.digest}
     if (rows := session.transaction.value(_IMPORTED, **place)) is not None:
         return {"rows": rows, "counted": False}
-    cells = request.checked_cells(bandit.learner.unbounded)
-    ids = {name: action for action, name in enumerate(bandit.action_names)}
-    if strangers := [name for name in request.actions if name not in ids]:
-        raise Invalid(f"{strangers[0]!r:.80} is not one of the bandit's actions")
-    cells["actions"] = np.array([ids[name] for name in request.actions], np.int32)[cells["actions"]]
-    evidence = Evidence(
-        bandit.rounds, ContextTable(request.contexts), origin=request.origin, **cells
-    )
-    rows = bandit.warm_start(evidence, partial(round_store.unlearned, session))
-    session.save_evidence([evidence])
-    session.transaction.write(_INSERT, row_count=min(rows, MAX_ROUND), **place)
+    rows = bandit.warm_start(evidence_in(request, bandit), partial(round_store.unlearned, session))
+    # The vocabulary is stored with the settings, and that stores the learner too.
+    session.save_settings()
+    note(session, dict.fromkeys(request.digests, min(rows, MAX_ROUND)))
     return {"rows": rows, "counted": True}
+
+
+def note(session: Session, rows_by_digest: dict[str, int]) -> None:
+    for digest, rows in rows_by_digest.items():
+        row = {"handle": session.handle, "digest": digest, "row_count": rows}
+        session.transaction.put(_UPDATE, _INSERT, **row)
+
+
+def noted(session: Session) -> dict[str, int]:
+    return dict(session.transaction.rows(_ALL, handle=session.handle))

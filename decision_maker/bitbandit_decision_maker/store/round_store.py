@@ -7,15 +7,15 @@ from functools import cache
 import numpy as np
 import sqlalchemy as sa
 
-from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
+from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.round.outcome import Outcome
 from bitbandit_decision_maker.round.record import Round, missing_round
 from bitbandit_decision_maker.snapshot import (
+    contexts_from,
     marks_document,
     restore_marks,
     table_document,
-    table_from,
 )
 from bitbandit_decision_maker.store import fleet_store
 from bitbandit_decision_maker.store.session import Session
@@ -104,6 +104,13 @@ _WITHDRAW = withdrawn.insert().from_select(
         _OF_CHANNEL, rounds.c.number >= sa.bindparam("first"), ~_IS_WITHDRAWN
     ),
 )
+_SINCE = (
+    sa.select(rounds.c.number)
+    .select_from(_JOINED)
+    .where(matching(rounds, "handle"))
+    .where((rounds.c.number > sa.bindparam("number")) | outcomes.c.due_at.is_not(None))
+    .order_by(rounds.c.number)
+)
 _FREE_KEY = updating(rounds, _KEYS, "idempotency_key")
 _WAITING = sa.select(sa.func.count()).where(
     outcomes.c.due_at.is_not(None), outcomes.c.handle + 0 == sa.bindparam("handle")
@@ -163,7 +170,7 @@ def load(session: Session, number: int) -> Round:
     controller, version, state, blob, frame, decided_at, codebook, prelude, ids, *rest = row
     logged_at, rewards, due_at, default, marks, gone = rest
     agents = blobs.unpack(blob)
-    contexts = Contexts(table_from(agents), agents["contexts"].astype(np.int32))
+    contexts = contexts_from(agents)
     setup, actions = session.setup(controller, version), agents["actions"].astype(np.int32)
 
     def cited_state() -> State:
@@ -200,7 +207,8 @@ def earlier_try(session: Session, idempotency_key: str, request: RoundRequest) -
     number = next(filter(None, found), None)
     if number is None:
         return None
-    if not (record := load(session, number)).request.asks_the_same_as(request):
+    record, understood = load(session, number), session.bandit.understood
+    if not understood(record.request).asks_the_same_as(understood(request)):
         raise Invalid(f"this Idempotency-Key was used for round {number}, with another body")
     return record
 
@@ -257,6 +265,12 @@ def unlearned(session: Session) -> Iterator[ContextTable]:
     """The contexts of each kept round that has rewards still to give the learner."""
     for (number,) in session.transaction.rows(_UNLEARNED, handle=session.handle):
         yield load(session, number).contexts.table
+
+
+def since(session: Session, number: int) -> Iterator[Round]:
+    """The kept rounds after this one, and earlier ones that wait for rewards."""
+    for (each,) in session.transaction.rows(_SINCE, handle=session.handle, number=number):
+        yield load(session, each)
 
 
 def due_handles(transaction: Transaction, now: float) -> list[int]:

@@ -125,6 +125,8 @@ staged = sa.Table(
 imports = sa.Table("imports", TABLES, key("handle"), key("digest", sa.Text), column("row_count"))
 # Each replica's socket counts, so that any of them can give the sum.
 replicas = sa.Table("replicas", TABLES, key("replica", sa.Text), column("traffic", sa.LargeBinary))
+# Only in a file that `LocalBandit` saved: what its controller held, by round.
+in_process = sa.Table("in_process", sa.MetaData(), key("number"), column("blob", sa.LargeBinary))
 OUTBOX, ROSTERS, STATE_LOG = Outbox(TABLES), RosterStore(TABLES), StateLog(TABLES)
 PARTS = PartStore(TABLES)
 BANDIT_TABLES = (

@@ -22,11 +22,14 @@ CELL = np.dtype(
 _MOST_ROWS = 1e15
 # The name of an object of features is its JSON, which may be longer than any other name.
 MAX_OBJECT_NAME_CHARACTERS = 2**16
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
 class ImportRequest(Message):
-    digest: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+    digest: Digest
     """SHA-256 of the log. A bandit learns from each digest once."""
+    rows_digest: Digest | None = None
+    """One of its rows' meaning, by which `evaluate` knows the log in any format."""
     contexts: Annotated[
         list[Annotated[str, Field(max_length=MAX_OBJECT_NAME_CHARACTERS)]], Field(fail_fast=True)
     ]
@@ -37,6 +40,10 @@ class ImportRequest(Message):
     cells: str
     """Base64 of little-endian records: int32 places in `contexts` and in `actions`, then the
     float64 count of rewards, and the sum and the sum of squares of reward - `origin`."""
+
+    @property
+    def digests(self) -> list[str]:
+        return [self.digest, *filter(None, [self.rows_digest])]
 
     def checked_cells(self, unbounded: bool) -> dict[str, Any]:
         try:

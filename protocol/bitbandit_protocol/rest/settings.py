@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -18,22 +17,15 @@ from pydantic import (
 from bitbandit_protocol import limits
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.names import as_name
+from bitbandit_protocol.plain import plain
 
 NAME_SCHEMA = {"anyOf": [{"type": "string"}, {"type": "integer"}]}
 Name = Annotated[str, BeforeValidator(as_name), WithJsonSchema(NAME_SCHEMA, mode="validation")]
 
 
-def _plain_number(value: object) -> object:
-    return value.item() if isinstance(value, np.generic) else value
-
-
-Number = Annotated[float, Field(strict=True, allow_inf_nan=False), BeforeValidator(_plain_number)]
-Whole = Annotated[int, Field(strict=True), BeforeValidator(_plain_number)]
-Bits = Annotated[
-    float,
-    Field(strict=True, gt=0, le=limits.MAX_BITS_PER_AGENT),
-    BeforeValidator(_plain_number),
-]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Whole = Annotated[int, Field(strict=True)]
+Bits = Annotated[float, Field(strict=True, gt=0, le=limits.MAX_BITS_PER_AGENT)]
 
 Distortion = Literal["reward", "kl", "forward-kl"]
 HIGHEST_EFFORT = 5
@@ -118,7 +110,7 @@ class Settings(BaseModel):
     @classmethod
     def checked(cls, values: Mapping[str, Any]) -> Self:
         try:
-            return cls.model_validate(values)
+            return cls.model_validate(plain(values, "settings"))
         except ValidationError as error:
             raise invalid_from(error) from None
 

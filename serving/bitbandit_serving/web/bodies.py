@@ -94,9 +94,9 @@ class Body:
 
     def rewards(self) -> GivenRewards:
         if self.media_type == ARRAY_TYPE:
-            return GivenRewards(self.array("biuf", "numbers"))
+            return GivenRewards.checked(self.array("biuf", "numbers"))
         request = self.parsed(RewardsRequest)
-        return GivenRewards(request.rewards, request.agents, request.ids, request.final)
+        return GivenRewards.checked(request.rewards, request.agents, request.ids, request.final)
 
 
 def json_reply(content: Any, status: int = 200) -> Response:

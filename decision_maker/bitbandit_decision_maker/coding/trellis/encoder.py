@@ -26,7 +26,6 @@ from bitbandit_protocol.payloads.moves import cited_fleet
 from bitbandit_protocol.payloads.raw import raw_bytes, write_raw
 from bitbandit_protocol.payloads.shared_round import SharedRound
 from bitbandit_protocol.payloads.trellis import Trellis, label_bases, trellis_of
-from bitbandit_protocol.payloads.uniform_play import plays_uniformly
 from bitbandit_protocol.rest.settings import Settings
 
 # With no `effort`: 10 bits for rounds of up to 1,024 agents, 9 up to 2,048, and 8 above.
@@ -52,13 +51,7 @@ class TrellisScheme(Scheme):
             return fleet_frame(given, scores, partial(_for_a_fleet, shared, scores), herds=False)
         if exact := _exact(shared, scores.best_actions(shared.agents)):
             return exact
-        groups = scores.group_of_agent
-        if shared.setup.uniform_actions:
-            # No bit is spent on an agent whose action the holdout will replace.
-            groups = np.where(
-                plays_uniformly(shared.setup, shared.round, shared.agents), np.int32(-1), groups
-            )
-        return _path(shared, scores.draws, groups, _NOBODY_KEEPS)
+        return _path(shared, scores.draws, scores.group_of_agent, _NOBODY_KEEPS)
 
 
 def _for_a_fleet(shared: SharedRound, scores: Scores, keeping: Keeping) -> Encoded:

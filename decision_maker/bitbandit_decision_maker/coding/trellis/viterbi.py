@@ -81,7 +81,7 @@ def best_path(
     ends: Integers,
     window_bits: int,
 ) -> Flags:
-    """The payload's bits. An agent in group -1 does not care which action it gets.
+    """The payload's bits.
 
     The action of an agent whose window is w is `labels[first_labels[agent] + w]`.
     """
@@ -113,7 +113,7 @@ def best_path(
                 scores[keep] = kept_scores[agent]
             else:
                 for action in range(keep):
-                    scores[action] = draws[uint64(group), action] if group >= 0 else 0
+                    scores[action] = draws[uint64(group), action]
             _branch(totals, survivors, scores, labels, first_labels[agent], own_bits)
         last = 0
         for window in range(size):

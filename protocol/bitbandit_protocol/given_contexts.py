@@ -1,0 +1,81 @@
+"""The forms in which a caller may give contexts, and what a feature's value may be."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from bitbandit_protocol.arrays import Floats
+from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.limits import MAX_FEATURE_MAGNITUDE, MAX_FEATURES
+from bitbandit_protocol.names import as_name
+from bitbandit_protocol.plain import scalar
+
+Value = str | bool | int | float | None
+
+
+@dataclass(frozen=True)
+class FeatureColumns:
+    """A table of contexts. A column of numbers may be an array, with NaN where it has none."""
+
+    rows: int
+    columns: dict[str, list[Any] | Floats]
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def objects(self) -> list[dict[str, Any]]:
+        lists = [
+            each if isinstance(each, list) else each.tolist() for each in self.columns.values()
+        ]
+        if not lists:
+            return [{}] * self.rows
+        return [dict(zip(self.columns, row, strict=True)) for row in zip(*lists, strict=True)]
+
+
+ContextList = Iterable[Any] | FeatureColumns
+
+
+def feature_value(feature: str, value: object) -> Value:
+    """None and NaN are missing."""
+    value = scalar(value)
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        return as_name(value)
+    if not isinstance(value, int | float):
+        raise Invalid(
+            f"the feature {feature!r:.40} is of the type {type(value).__name__}; "
+            "give text, a number or a boolean"
+        )
+    if abs(value) > MAX_FEATURE_MAGNITUDE:
+        raise Invalid(f"the feature {feature!r:.40} is not within ±{MAX_FEATURE_MAGNITUDE:g}")
+    return None if math.isnan(value) else value
+
+
+def plain_contexts(values: list[Any]) -> list[Any]:
+    """Names and objects, one by one. A refusal gives the place of the first that is neither."""
+    contexts: list[Any] = []
+    try:
+        contexts.extend(map(plain_context, values))
+    except Invalid as error:
+        raise Invalid(f"contexts[{len(contexts)}]: {error}") from None
+    return contexts
+
+
+def plain_context(value: object) -> str | dict[str, Value]:
+    if not isinstance(value, Mapping):
+        return as_name(value)
+    if len(value) > MAX_FEATURES:
+        raise Invalid(f"a context has {len(value)} features, and the limit is {MAX_FEATURES}")
+    return {as_name(key): feature_value(key, each) for key, each in value.items()}
+
+
+def is_plain(values: list[Any]) -> bool:
+    """Whether JSON would carry these as they are. It is far quicker than `plain_contexts`."""
+    if (kinds := set(map(type, values))) != {dict}:
+        return kinds <= {str, int}
+    keys = set(map(type, chain.from_iterable(values)))
+    held = set(map(type, chain.from_iterable(map(dict.values, values))))
+    return keys <= {str} and held <= {str, bool, int, float, type(None)}
