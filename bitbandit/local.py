@@ -26,7 +26,7 @@ from bitbandit_decision_maker.round.setups import with_seed
 from bitbandit_protocol.codes.budget import budget_bytes
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.given_contexts import ContextList
-from bitbandit_protocol.link.control import SetupFrame
+from bitbandit_protocol.link.control import SetupFrame, shortest_form
 from bitbandit_protocol.link.reports import Report, rewards_in, within_cap
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.rest.settings import Settings
@@ -146,13 +146,20 @@ class LocalBandit:
         self._settle_due(self._clock())
         return self.decision_maker.ledger.reward_sum
 
-    def decide(self, contexts: ContextList, ids: IdList | None = None) -> Decision:
+    def decide(
+        self,
+        contexts: ContextList,
+        ids: IdList | None = None,
+        *,
+        exclude: Iterable[Any] | None = None,
+    ) -> Decision:
         """Play a round: one context for each agent, as names, objects, or a data frame's rows.
 
-        `ids` name the agents, so that they may come in any order, and join and leave.
+        `ids` name the agents, so that they may come in any order, and join and leave. `exclude` is
+        a list of actions not to serve in this round, or such a list for each agent.
         """
         bandit, now = self.decision_maker, self._clock()
-        request = RoundRequest.checked(as_contexts(contexts), ids, self._channel_name)
+        request = RoundRequest.checked(as_contexts(contexts), ids, self._channel_name, exclude)
         self._settle_due(now)
         self._settle_through(bandit.next_round - self._kept_rounds)
         payload_bytes_before = self.meter.payload_bytes
@@ -252,15 +259,16 @@ class LocalBandit:
 
     def actions_in(self, round: int) -> list[str]:
         """A kept round's actions. With ids, they are in the order that the ids first came."""
-        setup = self.record(round).setup
-        return [setup.actions[place] for place in self._controller.rounds[round].actions.tolist()]
+        record = self.record(round)
+        return [record.setup.actions[place] for place in record.actions.tolist()]
 
     def configure(self, **changes: Any) -> None:
         """Replace settings, keeping what was learned."""
         bandit = self.decision_maker
         bandit.registry, named = bandit.registry.adopting(changes)
+        base = bandit.channels[self._channel_name].setup
         if setup := bandit.configure(named, self._unlearned).get(self._channel_name):
-            self._set_up(setup)
+            self._set_up(setup, base)
         if "keep_rounds" in named:
             self._kept_rounds = self.settings.keep_rounds
 
@@ -271,11 +279,11 @@ class LocalBandit:
             if not r.outcome or r.outcome.default is None
         ]
 
-    def _set_up(self, setup: Setup) -> None:
+    def _set_up(self, setup: Setup, base: Setup | None = None) -> None:
         if setup.external:
             # It goes with the next round's messages.
             return
-        frame = SetupFrame(setup, self.rounds).pack()
+        frame = shortest_form(SetupFrame(setup, self.rounds), base)
         self.meter.setup_bytes += len(frame)
         self._controller.receive(frame)
 

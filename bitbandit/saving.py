@@ -11,6 +11,7 @@ from bitbandit_decision_maker.round.record import Round
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import BANDIT_NAME_PATTERN, MAX_BANDIT_NAME_CHARACTERS
 from bitbandit_protocol.link.budgeted import Totals
+from bitbandit_protocol.link.frames import FROM_SETUP
 
 Document = dict[str, Any]
 UNNAMED = "local"
@@ -53,10 +54,15 @@ def served_again(record: Round, saved: Document | None) -> ServedRound:
 def resumed_controller(
     channel: Channel, last_round: int, rounds: dict[int, Round], saved: dict[int, Document]
 ) -> MemoryController:
-    (controller := MemoryController()).resume(channel.setup, last_round, channel.roster)
-    controller.states[channel.state_number] = channel.state
+    setup, state = channel.origin or (channel.setup, channel.state)
+    setups = [setup, channel.setup] if channel.origin else [setup]
+    (controller := MemoryController()).resume(setups, last_round, channel.roster)
+    if channel.state_number != FROM_SETUP:
+        controller.keep_state(setup, channel.state_number, state)
     for number, record in rounds.items():
         controller.rounds[number] = served_again(record, saved.get(number))
         if record.setup.external and number > channel.state_number:
-            controller.states[number] = record.shared().state_after(record.decoded())
+            controller.keep_state(
+                record.setup, number, record.shared().state_after(record.decoded())
+            )
     return controller

@@ -216,7 +216,7 @@ def _payload(random: Random, shared: SharedRound, kind: Kind, change: bytes) -> 
         mode = MoveMode(random.randrange(7), random.choice(TABLES), random.random() < 0.2)
         places = (draws > 0.3).nonzero()[0]
         return write_moves(shared, mode, places, places % (shared.action_count + 1))
-    if kind == Kind.INDICES:
+    if kind == Kind.CLUSTER:
         mode = indices.Mode(random.choice(list(indices.Table)), random.random() < 0.5)
         clusters = (draws * (shared.action_count + 1)).astype(np.int64)
         return indices.write_indices(shared, mode, clusters)[0]
@@ -242,7 +242,7 @@ def corpus(random: Random, bandits: int) -> list[Sample]:
                     state, fleet=Fleet.empty(len(setup.actions)).resized(state.agents, setup)
                 )
             shared = shared_round(setup, number, agents, state, cited)
-            own = [Kind.TRELLIS, Kind.EXACT if setup.format_one else Kind.INDICES]
+            own = [Kind.TRELLIS, Kind.EXACT if setup.format_one else Kind.CLUSTER]
             own += [Kind.MOVES] * is_fleet
             if isinstance(model := state.model, Codebook):
                 own = [Kind.CHANGE] if model.pending else [Kind.CLUSTER, Kind.CHANGE]

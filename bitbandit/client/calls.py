@@ -6,7 +6,7 @@
 import io
 import uuid
 from base64 import b64decode
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,7 +24,13 @@ from bitbandit.logs.plan_report import Plan
 from bitbandit_protocol import backoff
 from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.errors import Conflict, Invalid, MissingState, Pruned, Unavailable, Unknown
-from bitbandit_protocol.given_contexts import ContextList, FeatureColumns, is_plain, plain_contexts
+from bitbandit_protocol.given_contexts import (
+    ContextList,
+    FeatureColumns,
+    is_plain,
+    plain_contexts,
+    plain_exclude,
+)
 from bitbandit_protocol.plain import flat, plain
 from bitbandit_protocol.rest.imports import ImportRequest
 from bitbandit_protocol.rest.media import (
@@ -189,15 +195,19 @@ class BanditCalls:
             file.write(reply.content)
 
     def play(
-        self, contexts: list[Any] | Integers, key: str | None, ids: list[str] | None = None
+        self,
+        contexts: list[Any] | Integers,
+        key: str | None,
+        ids: list[str] | None = None,
+        exclude: list[Any] | None = None,
     ) -> Call[Json]:
         """The decision maker's half of a round. The key makes it safe to repeat."""
         body: Json | Integers = (
             contexts if isinstance(contexts, np.ndarray) else {"contexts": contexts}
         )
-        if ids is not None:
+        if ids is not None or exclude:
             listed = contexts.tolist() if isinstance(contexts, np.ndarray) else contexts
-            body = {"contexts": listed, "ids": ids}
+            body = {"contexts": listed, "ids": ids, "exclude": exclude}
         reply: Json = yield from self.decision_maker.json(
             "POST",
             self.path + "/rounds",
@@ -209,13 +219,17 @@ class BanditCalls:
         return reply
 
     def decide(
-        self, given: ContextList, given_ids: IdList | None, key: str | None
+        self,
+        given: ContextList,
+        given_ids: IdList | None,
+        key: str | None,
+        excluded: Iterable[Any] | None = None,
     ) -> Call[Decision]:
         if self.controller is None:
             raise Invalid("decide fetches actions from the controller, so it needs controller_url")
-        contexts = _sendable(given)
+        contexts, exclude = _sendable(given), None if excluded is None else plain_exclude(excluded)
         ids = None if given_ids is None else checked_ids(given_ids)
-        reply = yield from self.play(contexts, key, ids)
+        reply = yield from self.play(contexts, key, ids, exclude)
         try:
             return (yield from self.fetch(reply, ids))
         except (Conflict, Pruned):
@@ -224,7 +238,7 @@ class BanditCalls:
             # An end was restored. The controller's report of that lets the two settle it.
             with suppress(*_FINAL_REFUSALS):
                 yield from self._carry_reports(self.controller)
-        return (yield from self.fetch((yield from self.play(contexts, key, ids)), ids))
+        return (yield from self.fetch((yield from self.play(contexts, key, ids, exclude)), ids))
 
     def fetch(self, reply: Json, ids: list[str] | None = None) -> Call[Decision]:
         """The controller's half. With external delivery this client carries the messages."""

@@ -116,10 +116,11 @@ class RemoteBandit:
         contexts: ContextList,
         ids: IdList | None = None,
         *,
+        exclude: Iterable[Any] | None = None,
         idempotency_key: str | None = None,
     ) -> Decision:
         """Play a round, and fetch its actions from the controller."""
-        return self._run(self.calls.decide(contexts, ids, idempotency_key))
+        return self._run(self.calls.decide(contexts, ids, idempotency_key, exclude))
 
     def reward(
         self,
@@ -233,9 +234,10 @@ class AsyncRemoteBandit:
         contexts: ContextList,
         ids: IdList | None = None,
         *,
+        exclude: Iterable[Any] | None = None,
         idempotency_key: str | None = None,
     ) -> Decision:
-        return await self._run(self.calls.decide(contexts, ids, idempotency_key))
+        return await self._run(self.calls.decide(contexts, ids, idempotency_key, exclude))
 
     async def reward(
         self,

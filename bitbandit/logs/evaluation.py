@@ -15,9 +15,9 @@ from bitbandit.logs.claims import checked_propensities
 from bitbandit.logs.log import ColumnNames, Columns, Log, read_log
 from bitbandit.logs.off_policy import Evaluation, Policy, estimates
 from bitbandit_decision_maker.bandit import Bandit
-from bitbandit_decision_maker.imported import places_of
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER, RoundRequest
+from bitbandit_decision_maker.round.catalogue import places_of
 from bitbandit_protocol.arrays import Floats
 from bitbandit_protocol.errors import Invalid, Pruned, Unknown
 from bitbandit_protocol.limits import MAX_CELLS
@@ -103,7 +103,7 @@ def _has_played(bandit: LocalBandit | RemoteBandit, log: Log) -> bool:
 
 def _like(maker: Bandit, changes: dict[str, Any]) -> Bandit:
     settings = Settings.checked(maker.settings.model_dump() | changes)
-    new = Bandit(maker.name, 0, settings, maker.action_names, registry=maker.registry)
+    new = Bandit(maker.name, 0, settings, maker.catalogue, registry=maker.registry)
     new.vocabulary, new.round_sizes = maker.vocabulary, maker.round_sizes.copy()
     return new
 
@@ -112,10 +112,9 @@ def _taught(maker: Bandit, log: Log) -> Bandit:
     new = _like(maker, {})
     evidence, ids = (
         log.evidence(new.learner.unbounded),
-        places_of(log.action_names, new.action_names),
+        places_of(log.action_names, new.catalogue.names),
     )
-    evidence = replace(evidence, actions=ids.take(evidence.actions))
-    if len((evidence := evidence.only(evidence.actions >= 0)).counts):
+    if len((evidence := evidence.by_id(ids)).counts):
         new.warm_start(evidence)
     return new
 
@@ -142,7 +141,7 @@ def _played(trial: Bandit, contexts: Contexts, agents: int) -> Floats:
     for number, rows in enumerate(rounds):
         distinct, of_agent = np.unique(rows, return_inverse=True)
         asked = Contexts(contexts.table.take(distinct), of_agent.astype(np.int32))
-        actions = trial.decide(RoundRequest(asked), 0).decoded().actions
+        actions = trial.decide(RoundRequest(asked), 0).actions
         trial.in_flight.plays[:] = 0
         np.add.at(counts, (rows, actions), number >= _SETTLING_ROUNDS)
     chances: Floats = counts / counts.sum(axis=1, keepdims=True)

@@ -15,10 +15,10 @@ from bitbandit.files.table import Table
 from bitbandit.files.tables import File, opened, read_table
 from bitbandit.logs.log_contexts import contexts_in
 from bitbandit.logs.returns import Returns
-from bitbandit_decision_maker.imported import places_of
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.features import composed
+from bitbandit_decision_maker.round.catalogue import places_of
 from bitbandit_protocol.arrays import Flags, Floats, Integers
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_NAME_CHARACTERS, MAX_REWARD_MAGNITUDE

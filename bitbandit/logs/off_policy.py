@@ -7,7 +7,7 @@ import numpy as np
 
 from bitbandit.logs.log import Log
 from bitbandit.reports import Report, Rows
-from bitbandit_decision_maker.imported import places_of
+from bitbandit_decision_maker.round.catalogue import places_of
 from bitbandit_decision_maker.round.lift import Z_95
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.errors import Invalid

@@ -1,7 +1,6 @@
 """`bitbandit.plan`: what each budget would earn, going by a log."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,9 @@ from bitbandit.logs.plan_report import Plan
 from bitbandit_decision_maker.analysis import planning
 from bitbandit_decision_maker.analysis.gain import Gain
 from bitbandit_decision_maker.bandit import AGENTS_IF_UNKNOWN, Bandit
-from bitbandit_decision_maker.imported import places_of
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.registry import installed
+from bitbandit_decision_maker.round.catalogue import places_of
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_AGENTS
 from bitbandit_protocol.rest.settings import Settings
@@ -91,4 +90,4 @@ def _as_known_to(bandit: Bandit, log: Log) -> Evidence:
     evidence = log.evidence(bandit.learner.unbounded)
     bandit.vocabulary, rows = bandit.reading(evidence.table)
     places = places_of(log.action_names, bandit.settings.actions)
-    return replace(evidence.under(rows), actions=places.take(evidence.actions))
+    return evidence.under(rows).by_id(places)

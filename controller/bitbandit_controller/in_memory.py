@@ -2,7 +2,7 @@
 
 from bitbandit_controller.receiver import Receiver
 from bitbandit_controller.served_round import ServedRound
-from bitbandit_protocol.link.control import Bundle, SetupFrame, StateFrame
+from bitbandit_protocol.link.control import Amendment, Bundle, SetupFrame, StateFrame
 from bitbandit_protocol.link.frames import Header
 from bitbandit_protocol.link.reading import read_frame
 from bitbandit_protocol.link.rosters import Joiners, Members, RosterMark
@@ -16,6 +16,8 @@ class MemoryController:
         self.receiver = Receiver([])
         self.rounds: dict[int, ServedRound] = {}
         self.states: dict[int, State] = {}
+        # Of the set-up that each state is under.
+        self._versions: dict[int, int] = {}
         self._members: dict[int, Members] = {}
         self._roster = Roster.begun(0)
         self._batches: list[Joiners] = []
@@ -24,10 +26,10 @@ class MemoryController:
         """Take any frame. Returns the round, if it is a round's."""
         match message := read_frame(frame):
             case SetupFrame():
-                self.receiver.setups = [message.setup]
-                self.receiver.highest_known = max(
-                    self.receiver.highest_known, message.current_round
-                )
+                self._set_up(message)
+            case Amendment():
+                if amended := message.applied(self.receiver.setups):
+                    self._set_up(amended)
             case StateFrame():
                 self.receiver.install(message, self)
             case Bundle():
@@ -45,26 +47,32 @@ class MemoryController:
                 return served
         return None
 
-    def resume(self, setup: Setup, last_round: int, roster: Roster | None) -> None:
-        """Take up where another left off. The caller then fills in `rounds` and `states`."""
-        self.receiver = Receiver([setup], last_round)
+    def _set_up(self, frame: SetupFrame) -> None:
+        receiver, used = self.receiver, set(self._versions.values()) - {frame.setup.version}
+        receiver.setups = [*(each for each in receiver.setups if each.version in used), frame.setup]
+        receiver.highest_known = max(receiver.highest_known, frame.current_round)
+
+    def resume(self, setups: list[Setup], last_round: int, roster: Roster | None) -> None:
+        """Take up where another left off. The caller then gives it the rounds and states."""
+        self.receiver = Receiver(setups, last_round)
         if roster:
             self._roster = Roster.begun(roster.mark.generation)
-            self._roster.grow_to(roster.mark, roster.batches(setup.handle))
+            self._roster.grow_to(roster.mark, roster.batches(setups[0].handle))
 
     def drop(self, number: int) -> None:
         del self.rounds[number]
         self.states.pop(number, None)
+        self._versions.pop(number, None)
         self._members.pop(number, None)
 
     def state(self, setup: Setup, number: int) -> State | None:
-        return self.states.get(number)
+        return self.states[number] if self._versions.get(number) == setup.version else None
 
     def frame(self, number: int) -> bytes | None:
         return self.rounds[number].frame if number in self.rounds else None
 
     def keep_state(self, setup: Setup, number: int, state: State) -> None:
-        self.states[number] = state
+        self.states[number], self._versions[number] = state, setup.version
 
     def members(self, number: int) -> Members | None:
         return self._members.get(number)

@@ -9,6 +9,7 @@ from bitbandit_protocol.link.control import StateFrame
 from bitbandit_protocol.link.frames import FROM_SETUP, AgentsAre, Header, Kind
 from bitbandit_protocol.link.rosters import Members, RosterMark
 from bitbandit_protocol.link.setup import Setup
+from bitbandit_protocol.payloads.carrying import can_carry, carried
 from bitbandit_protocol.payloads.decoding import decode, first_state, unpack_state
 from bitbandit_protocol.payloads.shared_round import SharedRound, State
 from bitbandit_protocol.roster import Roster, RoundIds
@@ -52,8 +53,8 @@ class Receiver:
 
     def install(self, message: StateFrame, held: Holdings) -> None:
         """Keep a whole state that was sent."""
-        setup = self.setup_of(message.number)
-        if setup is None or setup.version != message.setup_version:
+        setup = next((s for s in self.setups if s.version == message.setup_version), None)
+        if setup is None or self.setup_of(max(message.number, setup.first_round)) is not setup:
             raise MissingState(f"state {message.number} needs a set-up that is not here")
         state, known = unpack_state(setup, message.packed_state), held.state(setup, message.number)
         if known is not None and known.packed != state.packed:
@@ -91,7 +92,7 @@ class Receiver:
         if (setup := self.setup_of(number)) is None:
             return None
         cited = header.state_number(number)
-        state = first_state(setup) if cited == FROM_SETUP else held.state(setup, cited)
+        state = first_state(setup) if cited == FROM_SETUP else self._state(setup, cited, held)
         if state is None or not (header.citation.agents or state.agents):
             return None
         citation, members = header.citation, None
@@ -99,6 +100,15 @@ class Receiver:
             raise MissingMembers("the message that says which ids are in this round has not come")
         shared = SharedRound.of(setup, number, state, citation, header.size_bytes, members)
         return shared if header.was_built_on(frame, shared.context, setup.version) else None
+
+    def _state(self, setup: Setup, number: int, held: Holdings) -> State | None:
+        """One that an earlier set-up's round made is carried over to this one's actions."""
+        if (state := held.state(setup, number)) or number >= setup.first_round:
+            return state
+        old = self.setup_of(number)
+        if old and can_carry(old, setup) and (state := held.state(old, number)):
+            return carried(state, old, setup)
+        return None
 
     def decode(self, shared: SharedRound, kind: Kind, frame: bytes, held: Holdings) -> ServedRound:
         """Decode a frame that was placed, and keep the state that it makes."""

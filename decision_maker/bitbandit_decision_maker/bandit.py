@@ -4,29 +4,34 @@ A round goes: `decide` asks the learner for scores and an encoder for a payload,
 just as the controller will, and returns the record. `reward` later teaches the learner from it.
 """
 
-import json
 from collections import deque
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from bitbandit_decision_maker.coding.guarding import Guarding
 from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput, Scheme
 from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.registry import BUILT_IN, Registry
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
+from bitbandit_decision_maker.request.exclusions import Exclusions
 from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.request.vocabulary import Vocabulary
-from bitbandit_decision_maker.round.barring import Barring
+from bitbandit_decision_maker.round.barring import Barring, check_bars
 from bitbandit_decision_maker.round.beliefs import RoundBeliefs
+from bitbandit_decision_maker.round.catalogue import Catalogue
 from bitbandit_decision_maker.round.channel import Channel
 from bitbandit_decision_maker.round.enrolment import Enrolment
 from bitbandit_decision_maker.round.in_flight import InFlight
 from bitbandit_decision_maker.round.ledger import Ledger
+from bitbandit_decision_maker.round.meter import json_bytes
 from bitbandit_decision_maker.round.prelude import confirm, prelude
 from bitbandit_decision_maker.round.record import Round
+from bitbandit_decision_maker.round.restrictions import with_exclusions
 from bitbandit_decision_maker.round.room import Room, Waiting
 from bitbandit_decision_maker.round.setups import Identity, check_cap, setup_from
 from bitbandit_decision_maker.steadiness import Steadiness
@@ -35,11 +40,11 @@ from bitbandit_protocol.codes.budget import budget_bytes
 from bitbandit_protocol.codes.compilable import compile_all
 from bitbandit_protocol.codes.randomness import Purpose
 from bitbandit_protocol.errors import Invalid
-from bitbandit_protocol.limits import MAX_ACTIONS_EVER
 from bitbandit_protocol.link.control import StateFrame
 from bitbandit_protocol.link.frames import Kind
 from bitbandit_protocol.link.reports import Said
 from bitbandit_protocol.link.setup import Setup
+from bitbandit_protocol.payloads.carrying import can_carry
 from bitbandit_protocol.payloads.codebook import Codebook
 from bitbandit_protocol.payloads.decoding import decode, first_state
 from bitbandit_protocol.payloads.raw import raw_bytes
@@ -59,7 +64,7 @@ class Bandit:
         name: str,
         handle: int,
         settings: Settings,
-        action_names: list[str] | None = None,
+        catalogue: Catalogue | None = None,
         tag_bytes: int = 0,
         registry: Registry = BUILT_IN,
     ) -> None:
@@ -72,9 +77,14 @@ class Bandit:
         self.vocabulary = Vocabulary()
         self.round_sizes: deque[int] = deque(maxlen=_REMEMBERED_SIZES)
         self.learner = registry.learner(settings.learner)(settings.reward_model == "gaussian")
-        # An action's place in this list is its permanent id. Retired actions stay.
-        self.action_names = action_names or []
-        self._adopt(settings, self._checked_scheme(settings))
+        if catalogue is None:
+            check_bars(settings, {}, ())
+        self.catalogue = Catalogue()
+        self._adopt(
+            settings, self._checked_scheme(settings), (catalogue or self.catalogue).under(settings)
+        )
+        # Whether what is stored with the settings has changed by itself since they were stored.
+        self.is_unsaved = False
 
     @property
     def next_round(self) -> int:
@@ -91,17 +101,24 @@ class Bandit:
         (scheme := self.registry.scheme(settings.scheme)).check(settings)
         return scheme
 
-    def _adopt(self, settings: Settings, scheme: Scheme) -> None:
-        self.settings, self.scheme = settings, scheme
-        self.action_names = list(dict.fromkeys(self.action_names + settings.actions))
-        ids = {name: action for action, name in enumerate(self.action_names)}
-        self.live = np.array([ids[name] for name in settings.actions], np.int32)
+    def _adopt(self, settings: Settings, scheme: Scheme, catalogue: Catalogue) -> None:
+        """`catalogue` has the ids that stay, in their order, and then the new ones."""
+        if len(kept := np.flatnonzero(catalogue.ids(self.catalogue.names) >= 0)) < len(
+            self.catalogue
+        ):
+            self.learner.keep_actions(kept)
+            self.in_flight.plays = self.in_flight.plays[kept]
+        self.settings, self.scheme, self.catalogue = settings, scheme, catalogue
+        self.live, self._live_names = catalogue.ids(settings.actions), tuple(settings.actions)
         self.barring = Barring(settings) if any(settings.barred.values()) else None
-        self._json_bytes = np.array(
-            [len(json.dumps(name, ensure_ascii=False).encode()) + 1 for name in self.action_names]
+        self.learner.widen(len(catalogue))
+        self.in_flight.widen(len(catalogue))
+        described = [
+            name for name in catalogue.retired + settings.actions if catalogue.attributes.get(name)
+        ]
+        self.learner.describe(
+            catalogue.ids(described), [catalogue.attributes[n] for n in described]
         )
-        self.learner.widen(len(self.action_names))
-        self.in_flight.widen(len(self.action_names))
         self.learner.fading.set_half_life(settings.half_life_rounds, self.rounds)
 
     def open_channel(self, controller: str, token: int) -> Setup:
@@ -114,33 +131,35 @@ class Bandit:
         """Replace settings, keeping what was learned. Returns the set-ups that must be sent."""
         settings = self.settings.changed(changes)
         scheme = self._checked_scheme(settings)
-        ever = len({*self.action_names, *settings.actions})
-        if ever > MAX_ACTIONS_EVER:
-            raise Invalid(f"a bandit can have {MAX_ACTIONS_EVER} actions, retired ones included")
-        if ever > len(self.action_names):
-            self.room.reserve(self.learner, ContextTable([]), ever, waiting)
-        setups = self.setups_for(settings)
-        self._adopt(settings, scheme)
+        check_bars(settings, self.settings.barred, self.catalogue.names)
+        setups, catalogue = self.setups_for(settings), self.catalogue.under(settings).forgetting()
+        if len(catalogue) > len(self.catalogue):
+            catalogue = self._with_room(catalogue, ContextTable([]), waiting)
+        self._adopt(settings, scheme, catalogue)
         for controller, setup in setups.items():
-            self.channels[controller].restart(setup)
+            self.channels[controller].carry_over(setup)
         return setups
 
     def setups_for(self, settings: Settings) -> dict[str, Setup]:
         """The new set-ups that these settings would need, by controller."""
         scheme = self.registry.scheme(settings.scheme)
-        # The codebook suits one scheme, and must not outlive a change in what is allowed.
+        # A codebook suits one scheme, and must not outlive a change in what is allowed.
         afresh = (settings.scheme, settings.barred) != (self.settings.scheme, self.settings.barred)
         setups = {}
         for controller, channel in self.channels.items():
             setup = setup_from(settings, scheme, channel.setup, self.tag_bytes)
             setup = replace(setup, fork=channel.setup.fork)
-            if afresh or setup != channel.setup:
+            if setup != channel.setup or (afresh and not can_carry(setup, setup)):
                 version, first_round = setup.version + 1, self.next_round
                 setups[controller] = replace(setup, version=version, first_round=first_round)
         return setups
 
     def beliefs(
-        self, contexts: Contexts, key: int, steadiness: Steadiness | None = None
+        self,
+        contexts: Contexts,
+        key: int,
+        steadiness: Steadiness | None = None,
+        barred: Flags | None = None,
     ) -> RoundBeliefs:
         in_flight, probing = (
             self.in_flight.plays[self.live],
@@ -149,7 +168,7 @@ class Bandit:
         return RoundBeliefs(
             self.learner,
             self.live,
-            self.barring,
+            barred,
             self.next_round,
             key,
             contexts,
@@ -165,7 +184,33 @@ class Bandit:
                 f"{self.settings.learner} learner does not take; send it as a string to make it "
                 'a category, or use learner "pooled"'
             )
-        self.room.reserve(self.learner, table, len(self.action_names), waiting)
+        if (catalogue := self._with_room(self.catalogue, table, waiting)) is not self.catalogue:
+            self._adopt(self.settings, self.scheme, catalogue)
+            self.is_unsaved = True
+
+    def _with_room(
+        self, catalogue: Catalogue, contexts: ContextTable, waiting: Waiting
+    ) -> Catalogue:
+        """Retired actions give up their room before anything is refused."""
+        try:
+            self.room.reserve(self.learner, contexts, len(catalogue), waiting)
+        except Invalid:
+            catalogue = catalogue.forgetting(is_short_of_room=True)
+            self.room.reserve(self.learner, contexts, len(catalogue), waiting)
+        return catalogue
+
+    def _restricted(
+        self, contexts: Contexts, exclusions: Exclusions | None
+    ) -> tuple[Contexts, Flags | None]:
+        if not (self.barring or exclusions):
+            return contexts, None
+        barred = self.barred_in(contexts.table)
+        if exclusions:
+            self.scheme.check_restrictions(self.settings, "exclude")
+            contexts, barred = with_exclusions(
+                contexts, barred, exclusions, self.catalogue.names, self.live
+            )
+        return contexts, barred if barred.any() else None
 
     def understood(self, request: RoundRequest) -> RoundRequest:
         if not self.vocabulary:
@@ -176,11 +221,17 @@ class Bandit:
         """With ids, the record's agents are in the order of their slots, and not the caller's."""
         contexts, number, named = self.understood(request).contexts, self.next_round, None
         channel = self.channels[request.controller]
-        setup, agents, persistence = channel.setup, len(contexts), channel.persistence
+        setup, agents, exclusions = channel.setup, len(contexts), request.exclusions
+        # With exclusions even the encoder may refuse, and a refusal must change nothing.
+        persistence = deepcopy(channel.persistence) if exclusions else channel.persistence
         check_cap(setup, agents, self.tag_bytes, bool(request.ids))
         if request.ids:
             named = Enrolment.of(request.ids, channel.roster, self.handle, number)
-            contexts = contexts.taken(named.order)
+            contexts, exclusions = (
+                contexts.taken(named.order),
+                exclusions and exclusions.taken(named.order),
+            )
+        split, barred = self._restricted(contexts, exclusions)
         self._check_contexts(contexts.table, waiting)
 
         slots, remembers = named.slots if named else None, self.scheme.codes_fleets(self.settings)
@@ -191,10 +242,10 @@ class Bandit:
         if remembers and (shared := basis.shared).state.fleet:
             bits = 8 * shared.allowance_bytes / agents
             steadiness = Steadiness(persistence.stay, number, setup.seed, bits)
-        beliefs = self.beliefs(contexts, basis.shared.key(Purpose.LEARNER), steadiness)
+        beliefs = self.beliefs(split, basis.shared.key(Purpose.LEARNER), steadiness, barred)
         encoded, codebook_frame = self._encoded(basis.shared, beliefs, channel.encoder_memory), None
         if remembers:
-            persistence.see_scores(contexts, slots, beliefs.scores())
+            persistence.see_scores(split, slots, beliefs.scores())
         if encoded.uncharged is not None:
             basis = channel.basis(number, agents, State(encoded.uncharged, agents), number, named)
             codebook_frame = StateFrame(
@@ -203,30 +254,34 @@ class Bandit:
 
         cited, citation, members, shared = basis
         decoded = decode(shared, encoded.kind, encoded.payload)
-        if beliefs.any_barred(decoded.actions):
-            encoded = replace(_FALLBACK_FOR_ALL, memory=encoded.memory)
-            decoded = decode(shared, encoded.kind, encoded.payload)
+        assert barred is None or not barred[split.of_agent, decoded.actions].any()
         frame = citation.frame(encoded.kind, encoded.payload, shared.context or 0)
 
-        self.in_flight.add_round(actions := self.live.take(decoded.actions))
+        self.in_flight.add_round(self.live.take(actions := decoded.actions))
         record = Round(number, setup, lambda: cited, contexts, actions, frame, now, codebook_frame)
+        record.exclusions, record.was_restricted = exclusions, barred is not None
         record.prelude = prelude(channel, number, named, members, self.tag_bytes)
         if named:
             record.ids = RoundIds(named.roster, named.roster.mark, named.slots)
-        self.rounds, channel.encoder_memory = number, encoded.memory
+        self.rounds, channel.encoder_memory, channel.persistence = (
+            number,
+            encoded.memory,
+            persistence,
+        )
         self.round_sizes.append(agents)
         if not setup.external:
-            channel.state, channel.state_number = shared.state_after(decoded), number
+            channel.advance(shared.state_after(decoded), number)
         self._meter(channel, record, decoded, len(encoded.payload))
         return record
 
     def _encoded(self, shared: SharedRound, beliefs: RoundBeliefs, memory: bytes) -> Encoded:
+        views = beliefs.scores, beliefs.policy
+        given = EncoderInput(shared, self.settings, *views, memory, beliefs.steadiness)
+        if beliefs.barred is not None:
+            return Guarding(given, beliefs.barred, beliefs.contexts.of_agent).frame(self.scheme)
         if not shared.allowance_bytes:
             return _NOBODY_MOVES if beliefs.steadiness else _FALLBACK_FOR_ALL
-        views = beliefs.scores, beliefs.policy
-        return self.scheme.encode(
-            EncoderInput(shared, self.settings, *views, memory, beliefs.steadiness)
-        )
+        return self.scheme.encode(given)
 
     def _meter(self, channel: Channel, record: Round, decoded: Decoded, payload_bytes: int) -> None:
         meter, agents = channel.meter, record.agents
@@ -240,11 +295,7 @@ class Bandit:
         meter.codebooks += bool(decoded.codebook_bits or record.codebook_frame)
         meter.tag_bytes += self.tag_bytes * (2 if record.codebook_frame else 1)
         meter.raw_bytes += raw_bytes(agents, len(self.live))
-        meter.json_bytes += self.json_bytes(record.actions)
-
-    def json_bytes(self, actions: Integers) -> int:
-        """The size of these actions as a JSON list of names."""
-        return int(self._json_bytes.take(actions).sum()) + 1
+        meter.json_bytes += json_bytes(self._live_names, record.actions)
 
     def best_clusters(self, contexts: ContextTable, controller: str) -> Integers | None:
         """The allowed cluster with the best mean for each context, if the scheme has clusters."""
@@ -276,8 +327,14 @@ class Bandit:
     def _learned(
         self, record: Round, was_settled: bool, evidence: list[Evidence]
     ) -> list[Evidence]:
+        names = record.setup.actions
+        ids = self.live if names == self._live_names else self.catalogue.ids(names)
         if record.settled != was_settled:
-            self.in_flight.change(record.actions, self.rounds - record.number, waits=was_settled)
+            played = ids.take(record.actions)
+            self.in_flight.change(
+                played[played >= 0], self.rounds - record.number, waits=was_settled
+            )
+        evidence = [each.by_id(ids) for each in evidence]
         for each in evidence:
             self.learner.learn(each)
         return evidence
@@ -294,8 +351,10 @@ class Bandit:
         """Learn from rewards that this bandit did not play for. Returns how many there were."""
         vocabulary, rows_read = self.reading(evidence.table, waiting)
         evidence = evidence.under(rows_read)
+        names = self.catalogue.names
         self._check_contexts(evidence.table, waiting)
-        self.vocabulary = vocabulary
+        evidence = evidence.by_id(self.catalogue.ids(names))
+        self.vocabulary, self.is_unsaved = vocabulary, True
         self.learner.learn(evidence)
         rows = round(float(evidence.counts.sum()))
         self.ledger.rewards_counted += rows
@@ -306,7 +365,7 @@ class Bandit:
         """Context by live action."""
         if not self.barring:
             return np.zeros((len(contexts), len(self.live)), np.bool_)
-        return self.barring.mask(contexts.names)
+        return self.barring.mask(contexts, self.vocabulary.alone)
 
     def policy(self, contexts: ContextTable) -> Floats:
         """Context by live action: what the learner would play with no budget."""

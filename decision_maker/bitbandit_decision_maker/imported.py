@@ -1,26 +1,16 @@
 """A log's rewards, as an import brings them, turned into one bandit's evidence."""
 
-import numpy as np
-
 from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.request.contexts import Contexts
-from bitbandit_decision_maker.request.features import composed
-from bitbandit_protocol.arrays import Integers
+from bitbandit_decision_maker.round.catalogue import places_of
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.rest.imports import ImportRequest
 
 
-def places_of(wanted: list[str], known: list[str]) -> Integers:
-    """Where each action is in `known`, or -1. Accents may be encoded in either way."""
-    places = {composed(name): place for place, name in enumerate(known)}
-    exact = {name: place for place, name in enumerate(known)}
-    return np.array([exact.get(name, places.get(composed(name), -1)) for name in wanted], np.int32)
-
-
 def evidence_in(request: ImportRequest, bandit: Bandit) -> Evidence:
     cells = request.checked_cells(bandit.learner.unbounded)
-    ids = places_of(request.actions, bandit.action_names)
+    ids = places_of(request.actions, bandit.catalogue.names)
     if (ids < 0).any():
         raise Invalid(f"{request.actions[ids.argmin()]!r:.80} is not one of the bandit's actions")
     contexts = Contexts.of_spellings(request.contexts).taken(cells["contexts"])

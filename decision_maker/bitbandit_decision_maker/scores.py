@@ -1,6 +1,6 @@
 """What a learner hands to an encoder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,6 +32,12 @@ class Scores:
     def bar(self, barred: Flags) -> None:
         """`barred` is context by action."""
         self.draws[barred[self.context_of_group]] = self.centre[barred] = BARRED
+
+    def only(self, actions: Integers) -> "Scores":
+        draws, centre, spread = (
+            x.take(actions, axis=1) for x in (self.draws, self.centre, self.spread)
+        )
+        return replace(self, draws=draws, centre=centre, spread=spread)
 
     def shuffle_some(self, share: float, key: int) -> None:
         """Have this share of the agents want an action at random."""

@@ -17,6 +17,7 @@ from bitbandit_decision_maker.registry import Registry
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_decision_maker.request.features import Features
 from bitbandit_decision_maker.request.vocabulary import Vocabulary
+from bitbandit_decision_maker.round.catalogue import Catalogue
 from bitbandit_decision_maker.round.channel import Channel
 from bitbandit_decision_maker.round.ledger import Ledger
 from bitbandit_decision_maker.round.lift import Lift
@@ -28,6 +29,8 @@ from bitbandit_decision_maker.round.reminders import Reminders
 from bitbandit_decision_maker.round.room import Room
 from bitbandit_protocol.limits import MAX_CELLS
 from bitbandit_protocol.link.budgeted import Totals
+from bitbandit_protocol.link.control import SetupFrame
+from bitbandit_protocol.link.reading import stored_setup
 from bitbandit_protocol.link.rosters import RosterMark
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.decoding import unpack_state
@@ -63,7 +66,9 @@ def configuration_of(bandit: Bandit) -> Document:
     words = bandit.vocabulary
     return {
         "settings": bandit.settings.model_dump(),
-        "action_names": bandit.action_names,
+        "action_names": bandit.catalogue.names,
+        "attributes": bandit.catalogue.attributes,
+        "retired": bandit.catalogue.retired,
         "vocabulary": [words.kinds, words.spellings, words.alone],
     }
 
@@ -72,7 +77,10 @@ def configured_bandit(
     saved: Document, name: str, handle: int, tag_bytes: int, registry: Registry
 ) -> Bandit:
     settings = Settings.checked(saved["settings"])
-    bandit = Bandit(name, handle, settings, saved["action_names"], tag_bytes, registry)
+    catalogue = Catalogue(
+        saved["action_names"], saved.get("attributes", {}), saved.get("retired", [])
+    )
+    bandit = Bandit(name, handle, settings, catalogue, tag_bytes, registry)
     bandit.vocabulary = Vocabulary(*saved.get("vocabulary", []))
     return bandit
 
@@ -143,7 +151,7 @@ class ChannelSnapshot(NamedTuple):
         meter = {key: getattr(channel.meter, attribute) for key, attribute in _METER.items()}
         persistence, reminders = channel.persistence, channel.reminders
         views = persistence.contexts, persistence.best_actions
-        document = {
+        document: Document = {
             "meter": meter,
             "closed_through": channel.closed_through,
             "salt": channel.salt,
@@ -159,6 +167,8 @@ class ChannelSnapshot(NamedTuple):
             ],
             "roster": channel.roster and channel.roster.mark,
         }
+        if origin := channel.origin:
+            document["origin"] = SetupFrame(origin[0], 0).pack().hex(), origin[1].packed.hex()
         state = channel.state_number, channel.state.packed
         return cls(channel.setup.version, *state, channel.encoder_memory, document)
 
@@ -168,6 +178,10 @@ class ChannelSnapshot(NamedTuple):
             Agreement(dict(zip(slots, labels, strict=True)), *counts)
             for slots, labels, *counts in saved.get("agreements", [[[], []]] * 2)
         )
+        origin = None
+        if "origin" in saved:
+            frame, packed = map(bytes.fromhex, saved["origin"])
+            origin = (old := stored_setup(frame).setup), unpack_state(old, packed)
         return Channel(
             *(setup, state, self.state_number, self.encoder_memory, meter_from(saved)),
             closed_through=saved.get("closed_through", 0),
@@ -178,6 +192,7 @@ class ChannelSnapshot(NamedTuple):
                 saved.get("is_fleet", False),
                 saved.get("watched_rounds", 0),
             ),
+            origin=origin,
             reminders=Reminders(*saved.get("reminders", [])),
             roster=roster_at(RosterMark(*saved["roster"])) if saved.get("roster") else None,
         )

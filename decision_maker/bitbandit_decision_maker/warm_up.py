@@ -25,7 +25,8 @@ def warm_up() -> None:
     numbers = np.arange(600) % 7
     plays = [(choice, Contexts.checked(numbers)) for choice in choices]
     objects = Contexts.checked([{"kind": str(n), "size": n} for n in numbers.tolist()])
-    for choice, contexts in [*plays, ({"learner": "pooled"}, objects)]:
+    described = {"learner": "pooled", "actions": {n: {"kind": n % 2} for n in range(8)}}
+    for choice, contexts in [*plays, ({"learner": "pooled"}, objects), (described, objects)]:
         base = {"actions": list(range(8)), "bits_per_agent": 0.7, "seed": 0, "learner": "thompson"}
         bandit = Bandit("warm-up", 0, Settings.checked(base | choice))
         bandit.open_channel(DEFAULT_CONTROLLER, 0)

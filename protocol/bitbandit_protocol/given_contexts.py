@@ -9,8 +9,8 @@ from typing import Any
 from bitbandit_protocol.arrays import Floats
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.limits import MAX_FEATURE_MAGNITUDE, MAX_FEATURES
-from bitbandit_protocol.names import as_name
-from bitbandit_protocol.plain import scalar
+from bitbandit_protocol.names import as_name, as_names
+from bitbandit_protocol.plain import plain, scalar
 
 Value = str | bool | int | float | None
 
@@ -79,3 +79,16 @@ def is_plain(values: list[Any]) -> bool:
     keys = set(map(type, chain.from_iterable(values)))
     held = set(map(type, chain.from_iterable(map(dict.values, values))))
     return keys <= {str} and held <= {str, bool, int, float, type(None)}
+
+
+def plain_exclude(given: Iterable[Any]) -> list[Any]:
+    """Names for all agents, or a list of names for each."""
+    values = plain(given, "exclude")
+    if not isinstance(values, list):
+        raise Invalid("exclude must be a list of actions, or such a list for each agent")
+    if not any(isinstance(each, list) for each in values):
+        return as_names(values, "exclude")
+    return [
+        as_names([] if each is None else each, f"exclude[{agent}]")
+        for agent, each in enumerate(values)
+    ]

@@ -5,7 +5,7 @@ MAX_AGENTS = 2_000_000
 MAX_IDS = 2 * MAX_AGENTS
 MAX_ID_CHARACTERS = 2**26
 MAX_ACTIONS = 4096
-# Retired actions included.
+# In one import, which may name retired actions too.
 MAX_ACTIONS_EVER = 4 * MAX_ACTIONS
 MAX_CLUSTERS = 256
 MAX_CONTEXTS = 1_000_000

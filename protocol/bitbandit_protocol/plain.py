@@ -63,10 +63,13 @@ def scalar(value: object) -> Any:
 
 def plain(value: Any, subject: str) -> Any:
     """Settings, with lists and dicts at every depth."""
+    if type(value) in (str, int) or (type(value) is list and set(map(type, value)) <= {str, int}):
+        return value
     if isinstance(value, Mapping):
         return {scalar(key): plain(each, str(key)) for key, each in value.items()}
     if isinstance(value, set | frozenset):
         value = sorted(value, key=str)
     if isinstance(value, str | bytes) or not _is_iterable(value):
         return scalar(value)
-    return [plain(each, subject) for each in flat(value, subject)]
+    items = value.tolist() if isinstance(value, np.ndarray) else flat(value, subject)
+    return [plain(each, subject) for each in items]

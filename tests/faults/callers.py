@@ -137,8 +137,7 @@ class Callers:
         life, number = self.life, record.number
         self.fate.note("round", number, record.frame.hex())
         require(number > max(life.rounds, default=0), "retry", "played", number, "for", key)
-        with self.maker.end.store.open(NAME) as session:
-            actions = [session.bandit.action_names[action] for action in record.actions]
+        actions = [record.setup.actions[action] for action in record.actions]
         require({*actions} <= {*life.settings["actions"]}, "agreement", "retired action", actions)
         sealed = self.key.seal(record.frame, binding(record.setup, number))
         contexts, at = record.contexts.agent_names(), len(self.fate.trace)

@@ -175,10 +175,10 @@ def check_totals(decision_maker, life):
     require(ledger == expected, "once", "the ledger has", ledger, "for", expected)
     names = sorted({*bandit.learner.known_contexts()[0], *(context for context, _ in cells)})
     learned = bandit.learner.cells(
-        ContextTable(names), np.arange(len(bandit.action_names)), bandit.rounds
+        ContextTable(names), np.arange(len(bandit.catalogue.names)), bandit.rounds
     )
     for row, context in enumerate(names):
-        for column, action in enumerate(bandit.action_names):
+        for column, action in enumerate(bandit.catalogue.names):
             values, cell = cells[context, action], learned[:, row, column].tolist()
             require(cell == [len(values), sum(values)], "once", "learned", cell, "from", values)
 

@@ -71,7 +71,7 @@ def test_damaged_messages_are_refused_or_decode_validly(subject):
     assert tally.accepted > 100
 
 
-@pytest.mark.parametrize("kind", [Kind.TRELLIS, Kind.INDICES])
+@pytest.mark.parametrize("kind", [Kind.TRELLIS, Kind.CLUSTER])
 def test_a_frame_is_refused_if_the_cap_leaves_no_payload(kind):
     setup = Setup(1, 1, 0, 1, "b", "default", 0, ("a", "b"), StateKind.ACTION_SHARES, 1.0, 7)
     with pytest.raises(Invalid, match="no room"):

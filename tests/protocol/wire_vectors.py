@@ -193,17 +193,17 @@ def _codewords(clusters, new=None):
 def _shares():
     script = Script()
     script.round("citing the set-up", Kind.RAW, 1, 2, _raw("31"))
-    script.round("a new size", Kind.INDICES, 2, 8, _indices("00200100"))
-    script.round("a steady header", Kind.INDICES, 3, 8, _indices("10020030"))
+    script.round("a new size", Kind.CLUSTER, 2, 8, _indices("00200100"))
+    script.round("a steady header", Kind.CLUSTER, 3, 8, _indices("10020030"))
     script.round("an empty payload", Kind.RAW, 4, 8, _given(""))
     weights = np.array([12 << 20, 2 << 20, 1 << 20, 0, 1 << 20])
     script.state("shares", 5, State(Shares(Marginal(weights)), 16))
-    script.round("a payload that is not full", Kind.INDICES, 6, 16, _indices("0000100000400000"))
+    script.round("a payload that is not full", Kind.CLUSTER, 6, 16, _indices("0000100000400000"))
     for table in Table:
         for samples in (False, True):
             shows = f"table {table}, cut off; the rest {'sample' if samples else 'join'}"
             write = _indices("1042130213021302", table, samples)
-            script.round(shows, Kind.INDICES, script.newest + 1, 16, write)
+            script.round(shows, Kind.CLUSTER, script.newest + 1, 16, write)
     script.round("an age of 10", Kind.RAW, 15, 3, _raw("123"), cited=5)
     script.round("an age of 285", Kind.RAW, 300, 3, _raw("210"))
     script.round("a late frame", Kind.RAW, 16, 3, _raw("012"), cited=15)
@@ -252,7 +252,7 @@ def _options():
     script = Script(handle=4, token=8, name="h", fallback=2, **fields, **uniform)
     script.round("the fallback, and uniform play", Kind.RAW, 1, 40, _given(""))
     write = _indices("1221" * 10, rest_samples=True)
-    script.round("the frame cap, and a reserve", Kind.INDICES, 2, 40, write)
+    script.round("the frame cap, and a reserve", Kind.CLUSTER, 2, 40, write)
     write = _moves(range(40), "12" * 20, level=0)
     script.round(
         "a cut in moves, with a fallback", Kind.MOVES, 4, 40, write, 2, are=AgentsAre.POSITIONS
@@ -283,7 +283,7 @@ def _one_byte():
         return write_indices(shared, Mode(Table.ACTIONS_ALIKE), np.full(shared.agents, widest))[0]
 
     for number in (1, 2):
-        script.round("one byte, and a window of 14 actions", Kind.INDICES, number, 32, write)
+        script.round("one byte, and a window of 14 actions", Kind.CLUSTER, number, 32, write)
     return script
 
 
@@ -309,7 +309,7 @@ def _fleet():
     script.round("moves by steps", Kind.MOVES, 8, 14, _moves([0, 3], "03"))
     script.round("a trellis by steps", Kind.TRELLIS, 9, 14, _given("b53c5a0f"))
     script.round(
-        "indices in a fleet", Kind.INDICES, 10, 14, _indices("01401230123012", rest_samples=True)
+        "indices in a fleet", Kind.CLUSTER, 10, 14, _indices("01401230123012", rest_samples=True)
     )
     script.round("strangers again", Kind.RAW, 11, 2, _raw("31"), are=AgentsAre.STRANGERS)
     roster = script.ids("the first ids", RosterMark(12, 0, 0), ["a", "b", "é"])

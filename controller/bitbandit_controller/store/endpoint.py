@@ -33,6 +33,7 @@ from bitbandit_protocol.errors import (
 )
 from bitbandit_protocol.link.control import (
     MERGE_PREFIX,
+    Amendment,
     Bundle,
     ResumeFrame,
     RetireFrame,
@@ -165,15 +166,21 @@ class Controller(DurableEndpoint):
                 with self._locked(message.handle) as transaction:
                     self._registry.retire(transaction, message)
             case SetupFrame():
-                # A set-up may replace a bandit of the same name under any other handle.
-                with (
-                    self._reporting_position(message.setup),
-                    self._locked(*range(_LOCKS)) as transaction,
-                ):
-                    if self._registry.set_up(transaction, message):
-                        agents.note_again(self._holdings(transaction, message.setup.handle))
+                self._set_up(message)
+            case Amendment():
+                known: list[Setup] = []
+                with suppress(Retired), self._locked(message.handle) as transaction:
+                    known += self._registry.get(transaction, message.handle).receiver.setups
+                if amended := message.applied(known):
+                    self._set_up(amended)
             case _:
                 raise Invalid("the frame is malformed: it holds a kind of frame that must go alone")
+
+    def _set_up(self, frame: SetupFrame) -> None:
+        # A set-up may replace a bandit of the same name under any other handle.
+        with self._reporting_position(frame.setup), self._locked(*range(_LOCKS)) as transaction:
+            if self._registry.set_up(transaction, frame):
+                agents.note_again(self._holdings(transaction, frame.setup.handle))
 
     def _receive_state(self, message: StateFrame, sealed: bytes | None = None) -> None:
         with self._locked(message.handle) as transaction:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-from dataclasses import replace
 
 import numpy as np
 from pydantic_core import to_json
@@ -14,7 +13,8 @@ from bitbandit_decision_maker.round.record import Round
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.names import ESCAPED_IN_SPREADSHEETS
-from bitbandit_protocol.payloads.uniform_play import held_out, uniform_parts
+from bitbandit_protocol.payloads.decoding import decode_payload
+from bitbandit_protocol.payloads.uniform_play import uniform_parts
 
 CSV_HEADER = b"round,agent,context,action,reward,propensity,reward_status,holdout,id\r\n"
 
@@ -23,33 +23,33 @@ def played_policies(record: Round, scheme: Scheme) -> tuple[Floats, Integers] | 
     """The distributions that agents' actions were drawn from, and which was each agent's.
 
     These are exact given all that the encoder knew. No encoder looks at who is in the holdout, and
-    one with clusters does not look at what they will sample. Otherwise only the holdout is chance.
+    one with clusters does not look at what they will sample, unless it must keep to bars.
+    Otherwise only the holdout is chance.
     """
-    setup = record.setup
+    setup, choices = record.setup, list(record.uniform_actions)
     # The first release's trellis did look at the holdout.
     if not scheme.uses_clusters and (not setup.uniform_actions or setup.format_one):
         return None
-    sent = replace(record, setup=replace(setup, uniform_actions=())).decoded()
+    sent = decode_payload(record.shared(), record.header.kind, record.payload)
     rows: Integers
-    if sent.clusters is None or not scheme.uses_clusters:
+    if sent.clusters is None or not scheme.uses_clusters or record.was_restricted:
         actions, rows = np.unique(sent.actions, return_inverse=True)
         table = (actions[:, None] == np.arange(len(setup.actions))).astype(float)
     else:
         assert sent.sampled_from is not None
         clusters, rows = np.unique(sent.clusters, return_inverse=True)
         table = sent.sampled_from.chances(clusters)
-    if setup.uniform_actions:
+    if choices:
         share = uniform_parts(setup, record.number) / SCALE
         table *= 1 - share
-        table[:, list(setup.uniform_actions)] += share / len(setup.uniform_actions)
+        table[:, choices] += share / len(choices)
     return table, rows
 
 
 class RoundRows:
-    def __init__(self, record: Round, action_names: list[str], scheme: Scheme) -> None:
+    def __init__(self, record: Round, scheme: Scheme) -> None:
         self._record, self._policies = record, played_policies(record, scheme)
-        places = {name: place for place, name in enumerate(record.setup.actions)}
-        self._actions = np.array([places.get(name, -1) for name in action_names])[record.actions]
+        self._actions, self._held_out = record.actions, record.held_out()
         outcome = record.outcome or Outcome.of(np.full(record.agents, np.nan))
         # After a tally, any of those who took the default may have had a reward.
         defaulted = outcome.defaulted & (TALLY not in outcome.exact)
@@ -82,7 +82,7 @@ class RoundRows:
                 for each in (self._rewards[part], propensities)
             ),
             self._statuses[part].tolist(),
-            held_out(record.setup, record.number, record.agents)[part].astype(int).tolist(),
+            self._held_out[part].astype(int).tolist(),
             _escaped(record.ids.names[part]) if record.ids else [""] * len(actions),
         ]
         text = io.StringIO()

@@ -82,11 +82,11 @@ def add_round_routes(server: Server, end: DecisionMaker) -> None:
 
         def decide(replacing: int) -> Played:
             if body.media_type == media.ARRAY_TYPE:
-                contexts, ids, target = body.array("iu", "integers"), None, controller
+                parsed = messages.NewRound.model_construct(contexts=body.array("iu", "integers"))
             else:
                 parsed = body.parsed(messages.NewRound)
-                contexts, ids, target = parsed.contexts, parsed.ids, parsed.controller or controller
-            asked = RoundRequest.checked(contexts, ids, end.controller_named(target))
+            target = end.controller_named(parsed.controller or controller)
+            asked = RoundRequest.checked(parsed.contexts, parsed.ids, target, parsed.exclude)
             return end.decide(name, asked, key, time.time(), replacing)
 
         async def play(replacing: int = 0, replays_left: int = _REPLAYS) -> tuple[Round, bool]:

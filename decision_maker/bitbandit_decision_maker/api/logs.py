@@ -124,13 +124,13 @@ def add_log_routes(server: Server, end: DecisionMaker) -> None:
         def next_round(after: int) -> tuple[int, int, int, RoundRows] | None:
             with end.store.open(handle) as session:
                 if (found := round_store.first_after(session, after)) and found[0] <= last:
-                    record, names = round_store.load(session, found[0]), session.bandit.action_names
+                    record = round_store.load(session, found[0])
                     step = _CELLS_AT_ONCE // (4 if format == "csv" else len(record.setup.actions))
                     return (
                         record.number,
                         record.agents,
                         step,
-                        RoundRows(record, names, session.scheme(found[1])),
+                        RoundRows(record, session.scheme(found[1])),
                     )
             return None
 

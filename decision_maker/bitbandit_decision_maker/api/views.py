@@ -89,7 +89,7 @@ def round_detail(session: Session, number: int, key: LinkKey) -> View:
     )
     delivered = queued is None and not record.withdrawn
     return round_view(record, delivered, key) | {
-        "actions": np.array(session.bandit.action_names, object).take(record.actions).tolist(),
+        "actions": np.array(record.setup.actions, object).take(record.actions).tolist(),
         "ids": record.ids and record.ids.names,
         "frame_hex": sealed_frame(record, key).hex(),
         "fields": frame_fields(record, key.tag_bytes),

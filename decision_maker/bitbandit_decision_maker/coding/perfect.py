@@ -5,6 +5,7 @@ from bitbandit_protocol.codes.budget import index_bits
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.link.frames import Kind
 from bitbandit_protocol.payloads.raw import raw_bytes, write_raw
+from bitbandit_protocol.payloads.shared_round import SharedRound
 from bitbandit_protocol.rest.settings import Settings
 
 
@@ -22,6 +23,11 @@ class PerfectScheme(Scheme):
 
     def compared_at(self, bits_per_agent: float, action_count: int) -> float:
         return max(1, index_bits(action_count))
+
+    def fits(self, shared: SharedRound) -> bool:
+        """With no guard to blame, `encode` says why not."""
+        needed = raw_bytes(shared.agents, shared.action_count)
+        return needed <= shared.allowance_bytes or not shared.guard_bytes
 
     def encode(self, given: EncoderInput) -> Encoded:
         shared = given.shared

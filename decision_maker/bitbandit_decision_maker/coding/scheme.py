@@ -63,10 +63,18 @@ class Scheme(ABC):
 
     def check(self, settings: Settings) -> None:
         """Refuse settings that this scheme cannot serve."""
-        if any(settings.barred.values()) and not self.honours_barred:
-            raise Invalid(f"{self.name} cannot honour barred; use cluster or trellis")
+        if any(settings.barred.values()):
+            self.check_restrictions(settings, "barred")
         if settings.switch_cost and not self.codes_fleets(settings):
             raise Invalid(f"{self.name} cannot honour switch_cost; use cluster or trellis")
+
+    def check_restrictions(self, settings: Settings, subject: str) -> None:
+        if not self.honours_barred:
+            raise Invalid(f"{self.name} cannot honour {subject}; use cluster or trellis")
+
+    def fits(self, shared: SharedRound) -> bool:
+        """Whether it can write any payload within this round's allowance."""
+        return True
 
     def codes_fleets(self, settings: Settings) -> bool:
         """Whether it codes against each agent's last action, and so can honour `switch_cost`."""

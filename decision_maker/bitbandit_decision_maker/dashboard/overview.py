@@ -9,6 +9,7 @@ import numpy as np
 from bitbandit_decision_maker.analysis.frame_fields import cluster_shares, frame_fields
 from bitbandit_decision_maker.api import views
 from bitbandit_decision_maker.request.contexts import ContextTable
+from bitbandit_decision_maker.round.meter import json_bytes
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_decision_maker.store import round_store, totals
 from bitbandit_decision_maker.store.session import Session
@@ -41,7 +42,7 @@ def _sizes(session: Session, record: Round) -> dict[str, int]:
         "indices": len(record.frame) - header - charged,
         "budget": header + budget_bytes(agents, setup.bits_per_agent),
         "raw": header + raw_bytes(agents, len(setup.actions)),
-        "json": header + session.bandit.json_bytes(record.actions),
+        "json": header + json_bytes(setup.actions, record.actions),
     }
 
 
@@ -112,7 +113,7 @@ class Overviews:
             }
         return {
             "bandit": views.bandit_view(session, self._key)
-            | {"barred": None, "setup_frame": None, "setup_frames": None},
+            | {"barred": None, "attributes": None, "setup_frame": None, "setup_frames": None},
             "wire": views.wire_view(session),
             "history": self._history(session),
             "controller": controller,

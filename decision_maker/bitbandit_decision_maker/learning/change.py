@@ -118,6 +118,11 @@ def changed_rows(
     return changed.nonzero()[0]
 
 
+def renumber_actions(watches: Floats, kept: Integers) -> None:
+    old = watches[:, _OLD_BEST] - 1
+    watches[:, _OLD_BEST] = (kept.searchsorted(old) + 1) * np.isin(old, kept)
+
+
 def ends_silence(before: RewardScale, evidence: Evidence) -> bool:
     """Whether all rewards so far were zeros, and these are too many to have been missed by chance.
 

@@ -36,10 +36,11 @@ class Crosses:
         self._tests = np.zeros((3, _GROUPS))
         self._variances = np.zeros(_GROUPS, np.float32)
 
-    def widened(self, action_count: int) -> "Crosses":
-        wider = Crosses(action_count)
-        wider.restore(self.snapshot())
-        return wider
+    def rebuilt(self, action_count: int, kept: Integers | slice = slice(None)) -> "Crosses":
+        """For this many actions, of which the first are those that are `kept`."""
+        saved, new = self.snapshot(), Crosses(action_count)
+        new.restore(saved | {"residuals": saved["residuals"][:, :, kept]})
+        return new
 
     def rescale(self, factors: Floats) -> None:
         """Keep this share of each action's evidence."""

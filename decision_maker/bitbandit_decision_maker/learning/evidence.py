@@ -96,6 +96,11 @@ class Evidence:
         """With row i of `table` replaced by the context of agent i."""
         return replace(self, table=rows.table, contexts=rows.of_agent.take(self.contexts))
 
+    def by_id(self, ids: Integers) -> Self:
+        """With action i replaced by `ids[i]`, and without the actions whose id is -1."""
+        actions = ids.take(self.actions)
+        return replace(self, actions=actions).only(actions >= 0)
+
     def about(self, origin: float) -> tuple[Floats, Floats]:
         """`sums` and `squares` of reward - `origin`."""
         if not (shift := self.origin - origin):

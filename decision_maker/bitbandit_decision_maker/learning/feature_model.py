@@ -46,8 +46,13 @@ class FeatureModel:
     def widen(self, action_count: int) -> None:
         if extra := action_count - len(self._watches):
             self.regression.resize(action_count)
-            self._crosses = self._crosses.widened(action_count)
+            self._crosses = self._crosses.rebuilt(action_count)
             self._watches = np.pad(self._watches, ((0, extra), (0, 0)))
+
+    def keep_actions(self, ids: Integers) -> None:
+        self.regression.keep_actions(ids)
+        self._crosses, self._watches = self._crosses.rebuilt(len(ids), ids), self._watches[ids]
+        self._old_preferences = self._old_preferences[ids[ids < len(self._old_preferences)]]
 
     def _keys(self, features: Features, rows: Floats) -> Integers:
         """A quantity's fine value is its half-deviation, and its coarse one its sign."""

@@ -39,7 +39,7 @@ class Space(NamedTuple):
 
 
 class Learner(ABC):
-    """Actions are permanent ids. `live` lists those on offer, and gives the columns of a result."""
+    """Actions are ids. `live` lists those on offer, and gives the columns of a result."""
 
     name: ClassVar[str]
     # Whether a feature may be a quantity.
@@ -55,6 +55,14 @@ class Learner(ABC):
     @abstractmethod
     def widen(self, action_count: int) -> None:
         """Make room for ids below `action_count`."""
+
+    @abstractmethod
+    def keep_actions(self, ids: Integers) -> None:
+        """Forget every other action. These rise, and take the ids from 0 up."""
+
+    def describe(self, ids: Integers, attributes: list[dict[str, Any]]) -> None:
+        """Be told the attributes of the actions that have any: retired ones first, oldest first."""
+        return
 
     @abstractmethod
     def check_room(self, contexts: ContextTable, action_count: int) -> None:

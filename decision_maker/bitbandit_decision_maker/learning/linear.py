@@ -38,6 +38,9 @@ class LinearLearner(Learner):
     def widen(self, action_count: int) -> None:
         self._regression.resize(action_count)
 
+    def keep_actions(self, ids: Integers) -> None:
+        self._regression.keep_actions(ids)
+
     def check_room(self, contexts: ContextTable, action_count: int) -> None:
         design, most = self._regression.design, most_columns(action_count)
         width = design.width_with(contexts.features)

@@ -15,7 +15,7 @@ from bitbandit_decision_maker.learning.draws import NARROWING, OPTIMISM, Belief
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.feature_model import FeatureModel
 from bitbandit_decision_maker.learning.learner import Snapshot
-from bitbandit_decision_maker.learning.pooled_table import PooledTable
+from bitbandit_decision_maker.learning.pooled_table import PANEL_CONTEXTS, PooledTable
 from bitbandit_decision_maker.learning.regression import most_columns
 from bitbandit_decision_maker.learning.tabular import PULLS, SUMS, most_contexts
 from bitbandit_decision_maker.request.contexts import ContextTable
@@ -62,6 +62,11 @@ class PooledLearner(PooledTable):
         super().widen(action_count)
         if self._model:
             self._model.widen(action_count)
+
+    def keep_actions(self, ids: Integers) -> None:
+        super().keep_actions(ids)
+        if self._model:
+            self._model.keep_actions(ids)
 
     def check_room(self, contexts: ContextTable, action_count: int) -> None:
         """Objects need no room: the model can serve them without a row."""
@@ -182,7 +187,14 @@ class PooledLearner(PooledTable):
         assert self._model
         rows, places = self.rows(contexts), contexts.is_object.nonzero()[0]
         (zero, unit), (table_zero, table_unit) = self._model_units(), self._units()
-        means, variances = self._model.posteriors(contexts.take(places).features, live)
+        kin = self._likeness.among(live) if self._likeness else None
+        means, variances = self._model.posteriors(
+            contexts.take(places).features, kin.ids if kin else live
+        )
+        if kin:
+            means, variances = (
+                x[:, : len(live)] for x in kin.smoothed(means, variances, PANEL_CONTEXTS)
+            )
         unit, deviations = unit / table_unit, np.sqrt(variances) * (unit / table_unit)
         means = (zero - table_zero) / table_unit + unit * means
         modelled = [means, deviations, regression.NARROWING * deviations]

@@ -1,23 +1,40 @@
 """The default learner's table: contexts share evidence, and one that changes is forgotten."""
 
+from typing import Any
+
 import numpy as np
 
 from bitbandit_decision_maker.learning import pooling
-from bitbandit_decision_maker.learning.change import WATCH_COLUMNS, changed_rows, ends_silence
+from bitbandit_decision_maker.learning.change import (
+    WATCH_COLUMNS,
+    changed_rows,
+    ends_silence,
+    renumber_actions,
+)
 from bitbandit_decision_maker.learning.draws import NARROWING, OPTIMISM, Belief
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.learner import Snapshot
-from bitbandit_decision_maker.learning.tabular import PULLS, TabularLearner, grown, revive_starved
+from bitbandit_decision_maker.learning.likeness import Likeness, better_share
+from bitbandit_decision_maker.learning.tabular import (
+    PULLS,
+    SUMS,
+    TabularLearner,
+    grown,
+    revive_starved,
+)
 from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_protocol.arrays import Flags, Floats, Integers
 
 # The prior's weight is fitted to this many cells, or this many contexts if that is more.
 _PANEL_CELLS = 2048
-_PANEL_CONTEXTS = 48
+PANEL_CONTEXTS = 48
 # Unbounded rewards are often skewed, so their draws are wider.
 _UNBOUNDED_NARROWING = 0.65
 # A mean that is closer to 1 than this may hope for only part of the way there, down to half.
 _NEAR_CERTAIN = 0.1
+_NO_KIN = np.zeros((0, 0, 0), np.float32), 0.0
+# A prior from attributes keeps at least this fraction of the overall chance of each outcome.
+_MOST_RATIO = 8
 
 
 class PooledTable(TabularLearner):
@@ -25,12 +42,21 @@ class PooledTable(TabularLearner):
         super().__init__(unbounded)
         self._pool: Floats = np.zeros((len(pooling.PRIOR_WEIGHTS), 2, 0))
         self._watches = np.zeros((len(self.table), WATCH_COLUMNS))
+        self._likeness: Likeness | None = None
         # The last round whose evidence each row has forgotten.
         self._forgotten_through = np.zeros(len(self.table), np.int64)
 
     def widen(self, action_count: int) -> None:
         super().widen(action_count)
         self._pool = np.pad(self._pool, ((0, 0), (0, 0), (0, action_count - self._pool.shape[2])))
+
+    def keep_actions(self, ids: Integers) -> None:
+        super().keep_actions(ids)
+        self._pool = self._pool.take(ids, axis=2)
+        renumber_actions(self._watches, ids)
+
+    def describe(self, ids: Integers, attributes: list[dict[str, Any]]) -> None:
+        self._likeness = Likeness(ids, attributes, self.table.shape[2]) if attributes else None
 
     def _grow(self, extra_rows: int) -> None:
         super()._grow(extra_rows)
@@ -94,7 +120,7 @@ class PooledTable(TabularLearner):
         self, rows: Integers, live: Integers, round_number: int
     ) -> tuple[Floats, Floats]:
         """The panel is the oldest contexts, which are mostly the commonest and the best known."""
-        size = min(len(self.row_of), max(_PANEL_CONTEXTS, _PANEL_CELLS // len(live)))
+        size = min(len(self.row_of), max(PANEL_CONTEXTS, _PANEL_CELLS // len(live)))
         panel, common = (
             np.arange(1, size + 1, dtype=np.int32),
             (live, self._units(), not self.unbounded),
@@ -103,7 +129,40 @@ class PooledTable(TabularLearner):
             self.table, self._pool, panel, self.row_weights(panel, round_number), *common
         )
         fades = self.row_weights(rows, round_number)
-        return pooling.posteriors(self.table, self._pool, rows, fades, *common, fitted)
+        lent = self._from_kin(panel, rows, live, round_number, fitted) or _NO_KIN
+        return pooling.posteriors(self.table, self._pool, rows, fades, *common, fitted, *lent)
+
+    def _from_kin(
+        self,
+        panel: Integers,
+        rows: Integers,
+        live: Integers,
+        round_number: int,
+        fitted: tuple[float, float, float],
+    ) -> tuple[Floats, float] | None:
+        """The prior that actions' attributes give, and how far it predicts better than the usual."""
+        if not (self._likeness and len(panel)):
+            return None
+        kin, (zero, unit), size = self._likeness.among(live), self._units(), len(panel) + 1
+        both, places = np.unique(np.concatenate((panel, rows)), return_inverse=True)
+        pulls, sums = (self._statistic(each, both, kin.ids, round_number) for each in (PULLS, SUMS))
+        means = (sums - zero * pulls) / unit / np.maximum(pulls, 1e-9)
+        # Each cell counts about once, however much it has been played.
+        shares = pulls / (pulls + 1)
+        mean = float(((shares * means).sum() + 0.5 * (not self.unbounded)) / (shares.sum() + 1))
+        noise = fitted[1] if self.unbounded else mean * (1 - mean)
+        if not (found := kin.fitted_priors(means - mean, pulls / noise, size)):
+            return None
+        priors, variances = mean + found[0], found[1]
+        if not self.unbounded:
+            priors = priors.clip(mean / _MOST_RATIO, 1 - (1 - mean) / _MOST_RATIO)
+        asked = both[:size], self.row_weights(both[:size], round_number), kin.ids, self._units()
+        usual = pooling.prior_means(self.table, self._pool, *asked, not self.unbounded, fitted)
+        share = better_share(means[:size] - usual, priors[:size] - usual, pulls[:size] / noise)
+        lent = np.array([priors, noise / variances], np.float32)[
+            :, places[len(panel) :], : len(live)
+        ]
+        return np.ascontiguousarray(lent), share
 
     def _belief(
         self, rows: Integers, live: Integers, round_number: int

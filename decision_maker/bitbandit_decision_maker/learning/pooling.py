@@ -199,6 +199,29 @@ def fit(
 
 
 @kernel
+def prior_means(
+    table: Floats,
+    pool: Floats,
+    rows: Integers,
+    fades: Floats,
+    live: Integers,
+    units: Floats,
+    bounded: bool,
+    fitted: tuple[float, float, float],
+) -> Floats:
+    """Context by action: what the other cells say of each."""
+    rho, noise, shift_variance = fitted
+    sums, level_weight, _ = _action_sums(pool, live, units, rho, bounded)
+    means, row = np.empty((len(rows), len(live))), np.zeros((5, len(live)), np.float32)
+    for place in range(len(rows)):
+        _load_row(table[rows[place]], fades[place], live, units, sums, level_weight, bounded, row)
+        _shift_levels(row, rho, noise, shift_variance, bounded)
+        for column in range(len(live)):
+            means[place, column] = row[_LEVEL, column]
+    return means
+
+
+@kernel
 def posteriors(
     table: Floats,
     pool: Floats,
@@ -208,8 +231,13 @@ def posteriors(
     units: Floats,
     bounded: bool,
     fitted: tuple[float, float, float],
+    from_kin: Floats,
+    kin_share: float,
 ) -> tuple[Floats, Floats]:
-    """Context by action: posterior means and deviations."""
+    """Context by action: posterior means and deviations.
+
+    `from_kin` has another prior's means and weights, of which `kin_share` is mixed in.
+    """
     rho, noise, shift_variance = fitted
     sums, level_weight, _ = _action_sums(pool, live, units, rho, bounded)
     means = np.empty((len(rows), len(live)), np.float32)
@@ -239,6 +267,12 @@ def posteriors(
         for column in range(len(live)):
             pulls, total, others = row[PULLS, column], row[SUMS, column], row[_OTHERS, column]
             weight = prior * others / (others + one)
+            if kin_share:
+                row[_LEVEL, column] += kin_share * (
+                    from_kin[0, place, column] - row[_LEVEL, column]
+                )
+                lent = _PRIOR_TRUST * from_kin[1, place, column] / (1 + evidence / _PRIOR_HALVES_AT)
+                weight += np.float32(kin_share * (lent - weight))
             if not bounded and pulls > 0:
                 # A heavy-tailed prior: it gives way to rewards that it cannot explain.
                 surprise = (total / pulls - row[_LEVEL, column]) ** 2 / (

@@ -60,6 +60,9 @@ class Regression:
             self._moments = np.pad(self._moments, ((0, actions), (0, terms)))
         self._fit = None
 
+    def keep_actions(self, ids: Integers) -> None:
+        self._products, self._moments, self._fit = self._products[ids], self._moments[ids], None
+
     def rescale(self, factors: Floats) -> None:
         """Keep this share of each action's evidence."""
         self._products *= factors[:, None, None]

@@ -46,6 +46,9 @@ class TabularLearner(Learner):
             self.table = np.pad(self.table, ((0, 0), (0, 0), (0, extra)))
             self._action_pulls = np.pad(self._action_pulls, (0, extra))
 
+    def keep_actions(self, ids: Integers) -> None:
+        self.table, self._action_pulls = self.table.take(ids, axis=2), self._action_pulls[ids]
+
     def check_room(self, contexts: ContextTable, action_count: int) -> None:
         most = most_contexts(action_count)
         if len(self.row_of) + len(contexts) <= most:

@@ -60,8 +60,10 @@ class ContextTable:
 
     def take(self, rows: Integers) -> "ContextTable":
         """`rows` must rise."""
-        if len(rows) == len(self):
-            return self
+        return self if len(rows) == len(self) else self.repeated(rows)
+
+    def repeated(self, rows: Integers) -> "ContextTable":
+        """A row may come twice, so this is only for asking a learner, and never for teaching it."""
         if isinstance(given := self.given, Features):
             return ContextTable(given.take(rows))
         return ContextTable([given[row] for row in rows.tolist()])
@@ -90,7 +92,7 @@ class Contexts:
 
     @classmethod
     def of_names(cls, names: Sequence[str], quantity_names: Sequence[str] = ()) -> Self:
-        distinct, of_agent = _factorise(names)
+        distinct, of_agent = factorise(names)
         return cls(ContextTable(distinct, quantity_names), of_agent)
 
     @classmethod
@@ -152,14 +154,14 @@ class Contexts:
             return cls.of_features(Features.of_objects(values))
         if kinds not in ({str}, {int}):
             return None
-        distinct, of_agent = _factorise(values)
+        distinct, of_agent = factorise(values)
         names = as_names(distinct, "contexts")
         if (own := all_respelled(names)) is names:
             return cls(ContextTable(names), of_agent)
         return cls.of_names(own).taken(of_agent)
 
 
-def _factorise(values: Sequence[Any]) -> tuple[list[Any], Integers]:
+def factorise(values: Sequence[Any]) -> tuple[list[Any], Integers]:
     distinct = list(dict.fromkeys(values))
     places = dict(zip(distinct, range(len(distinct)), strict=True))
     return distinct, np.fromiter(map(places.__getitem__, values), np.int32, len(values))
@@ -167,7 +169,7 @@ def _factorise(values: Sequence[Any]) -> tuple[list[Any], Integers]:
 
 def _factorise_integers(values: Integers) -> tuple[list[int], Integers]:
     if len(values) < _KERNEL_PAYS_FROM_AGENTS:
-        return _factorise(values.tolist())
+        return factorise(values.tolist())
     firsts, of_agent = _first_appearances(values.astype(np.int64)[:, None])
     return values.take(firsts).tolist(), of_agent
 

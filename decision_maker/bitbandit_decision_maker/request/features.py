@@ -85,7 +85,7 @@ class Features:
         except Invalid:
             # Some name only looks like an object of features.
             pairs = zip(names, objects, strict=True)
-            return cls.of_objects([each if _is_valid(each) else {"": n[:64]} for n, each in pairs])
+            return cls.of_objects([each if is_valid(each) else {"": n[:64]} for n, each in pairs])
 
     def take(self, rows: Integers) -> Self:
         return type(self)(self.terms, self.places[rows], self.values[rows])
@@ -95,6 +95,16 @@ class Features:
         """Where in `values` there is a quantity."""
         by_term = np.array([category is None for _, category in self.terms] + [False])
         return by_term.take(self.places)
+
+    def column(self, feature: str) -> list[Any]:
+        """Each context's value of one feature, or None."""
+        is_own = np.array([name == feature for name, _ in self.terms] + [False]).take(self.places)
+        (rows, places), values = is_own.nonzero(), np.full(len(self), None)
+        categories = np.array([category for _, category in self.terms], object)
+        own = categories.take(self.places[rows, places])
+        values[rows] = np.where(self.holds_quantity[rows, places], self.values[rows, places], own)
+        column: list[Any] = values.tolist()
+        return column
 
     @property
     def quantity_names(self) -> list[str]:
@@ -196,7 +206,7 @@ def _quantities(feature: str, numbers: Floats, terms: dict[Term, int]) -> tuple[
     return np.where(missing, NO_TERM, place), np.where(missing, 0, numbers)
 
 
-def _is_valid(features: FeatureObject) -> bool:
+def is_valid(features: FeatureObject) -> bool:
     with suppress(Invalid):
         Features.of_objects([features])
         return True
@@ -206,7 +216,7 @@ def _is_valid(features: FeatureObject) -> bool:
 def respelled(name: str) -> str:
     """The one spelling of a name. That of an object's JSON, however spaced, is the object's own."""
     features = object_of_name(name)
-    if "" in features or not _is_valid(features):
+    if "" in features or not is_valid(features):
         return composed(name)
     return Features.of_objects([features]).names()[0]
 

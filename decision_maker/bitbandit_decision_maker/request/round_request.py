@@ -1,10 +1,11 @@
 """All that a caller asks of one round, whichever way the call came."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-
-import numpy as np
+from typing import Any
 
 from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.exclusions import Exclusions
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.given_contexts import ContextList
 from bitbandit_protocol.roster import IdList, checked_ids
@@ -17,27 +18,31 @@ class RoundRequest:
     contexts: Contexts
     controller: str = DEFAULT_CONTROLLER
     ids: list[str] | None = None
+    exclusions: Exclusions | None = None
 
     @classmethod
     def checked(
-        cls, contexts: ContextList, ids: IdList | None = None, controller: str = DEFAULT_CONTROLLER
+        cls,
+        given: ContextList,
+        given_ids: IdList | None = None,
+        controller: str = DEFAULT_CONTROLLER,
+        exclude: Iterable[Any] | None = None,
     ) -> "RoundRequest":
-        request = cls(
-            Contexts.checked(contexts), controller, None if ids is None else checked_ids(ids)
+        contexts, ids = (
+            Contexts.checked(given),
+            None if given_ids is None else checked_ids(given_ids),
         )
-        if request.ids is not None and len(request.ids) != len(request.contexts):
-            raise Invalid(f"there are {len(request.ids)} ids for {len(request.contexts)} contexts")
-        return request
+        if ids is not None and len(ids) != len(contexts):
+            raise Invalid(f"there are {len(ids)} ids for {len(contexts)} contexts")
+        exclusions = None if exclude is None else Exclusions.checked(exclude, len(contexts))
+        return cls(contexts, controller, ids, exclusions)
 
     def asks_the_same_as(self, other: "RoundRequest") -> bool:
         """By meaning, so that a retry may space or order its JSON in another way."""
-        if self.ids or other.ids:
-            return (self.controller, self._by_id()) == (other.controller, other._by_id())
-        return (
-            self.controller == other.controller
-            and np.array_equal(self.contexts.of_agent, other.contexts.of_agent)
-            and self.contexts.names == other.contexts.names
-        )
+        return (self.controller, self._by_agent()) == (other.controller, other._by_agent())
 
-    def _by_id(self) -> dict[str, str]:
-        return dict(zip(self.ids or (), self.contexts.agent_names(), strict=False))
+    def _by_agent(self) -> object:
+        agents, asked = len(self.contexts), list[object](self.contexts.agent_names())
+        if self.exclusions:
+            asked = list(zip(asked, self.exclusions.by_agent(agents), strict=True))
+        return dict(zip(self.ids, asked, strict=True)) if self.ids else asked

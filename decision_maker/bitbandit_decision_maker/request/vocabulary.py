@@ -30,15 +30,15 @@ def _number_in(text: str) -> float | None:
     return float(text) if is_number else None
 
 
-def _as_json(value: float) -> str:
+def as_json(value: float) -> str:
     is_whole = not isinstance(value, bool) and float(value).is_integer()
     return str(int(value)) if is_whole else to_json(value).decode()
 
 
-def _typed_spelling(text: str) -> str | None:
+def typed_spelling(text: str) -> str | None:
     """How JSON would write the number or the boolean that this text reads as."""
     value = _TRUTH.get(text.lower(), _number_in(text))
-    return None if value is None else _as_json(value)
+    return None if value is None else as_json(value)
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,7 @@ class Vocabulary:
             is_boolean = any(isinstance(value, bool) for value in values)
             kind = NUMBER if None in values else BOOLEAN if is_boolean else TEXT
             if kinds.setdefault(feature, kind) == TEXT:
-                texts = {
-                    value: _typed_spelling(value) for value in values if isinstance(value, str)
-                }
+                texts = {value: typed_spelling(value) for value in values if isinstance(value, str)}
                 odd = {key: text for text, key in texts.items() if key and key not in texts}
                 spellings[feature] = odd | spellings.get(feature, {})
         return replace(self, kinds=kinds, spellings=spellings)
@@ -85,7 +83,7 @@ class Vocabulary:
     def of_texts(cls, terms: list[Term]) -> Self:
         """For the features that have come only as text, and could come as numbers or booleans."""
         typed = {feature for feature, value in terms if not isinstance(value, str)}
-        alike = {key for key, value in terms if isinstance(value, str) and _typed_spelling(value)}
+        alike = {key for key, value in terms if isinstance(value, str) and typed_spelling(value)}
         return cls().with_terms(term for term in terms if term[0] in alike and term[0] not in typed)
 
     def _value(self, feature: str, value: Value) -> Value:
@@ -94,7 +92,7 @@ class Vocabulary:
         if not isinstance(value, str):
             if kind != TEXT:
                 return value
-            return self.spellings[feature].get(text := _as_json(value), text)
+            return self.spellings[feature].get(text := as_json(value), text)
         if kind == BOOLEAN and value.lower() in _TRUTH:
             return _TRUTH[value.lower()]
         number = _number_in(value) if kind == NUMBER else None

@@ -7,10 +7,9 @@ import numpy as np
 
 from bitbandit_decision_maker.learning.learner import Learner
 from bitbandit_decision_maker.request.contexts import Contexts
-from bitbandit_decision_maker.round.barring import Barring
 from bitbandit_decision_maker.scores import Policy, Scores
 from bitbandit_decision_maker.steadiness import Steadiness
-from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_protocol.arrays import Flags, Floats, Integers
 
 _PROBING_SHARE = 1 / 16
 
@@ -19,7 +18,8 @@ _PROBING_SHARE = 1 / 16
 class RoundBeliefs:
     learner: Learner
     live: Integers
-    barring: Barring | None
+    # Context by live action, if any is barred or excluded.
+    barred: Flags | None
     round: int
     key: int
     contexts: Contexts
@@ -39,8 +39,8 @@ class RoundBeliefs:
         )
         if self.probing:
             scores.shuffle_some(_PROBING_SHARE, self.key)
-        if self.barring:
-            scores.bar(self.barring.mask(contexts.names))
+        if self.barred is not None:
+            scores.bar(self.barred)
         return scores
 
     def policy(self) -> Policy:
@@ -57,8 +57,3 @@ class RoundBeliefs:
             len(known),
             self.learner.estimates(everyone.table, self.live, self.round)[0],
         )
-
-    def any_barred(self, actions: Integers) -> bool:
-        if not self.barring:
-            return False
-        return bool(self.barring.mask(self.contexts.names)[self.contexts.of_agent, actions].any())

@@ -13,6 +13,7 @@ from bitbandit_decision_maker.round.reminders import Reminders
 from bitbandit_protocol.link.frames import FROM_SETUP, OLDEST_CITABLE_ROUNDS, AgentsAre, Citation
 from bitbandit_protocol.link.rosters import Members
 from bitbandit_protocol.link.setup import Setup
+from bitbandit_protocol.payloads.carrying import can_carry, carried
 from bitbandit_protocol.payloads.decoding import first_state
 from bitbandit_protocol.payloads.membership import write_members
 from bitbandit_protocol.payloads.shared_round import SharedRound, State
@@ -44,11 +45,24 @@ class Channel:
     persistence: Persistence = field(default_factory=Persistence)
     reminders: Reminders = field(default_factory=Reminders)
     roster: Roster | None = None
+    # If `state` was carried over a change of set-up: the set-up that made it, and itself as made.
+    origin: tuple[Setup, State] | None = None
 
     def restart(self, setup: Setup) -> None:
         self.setup, self.encoder_memory = setup, b""
-        self.state, self.state_number = first_state(setup), FROM_SETUP
+        self.advance(first_state(setup), FROM_SETUP)
         self.reminders.silence, self.reminders.has_setup = 0, False
+
+    def carry_over(self, setup: Setup) -> None:
+        """Take a new set-up, and keep the shares and each agent's action if it can use them."""
+        origin, number = self.origin or (self.setup, self.state), self.state_number
+        self.restart(setup)
+        if number != FROM_SETUP and can_carry(origin[0], setup):
+            self.advance(carried(origin[1], origin[0], setup), number)
+            self.origin = origin
+
+    def advance(self, state: State, number: int) -> None:
+        self.state, self.state_number, self.origin = state, number, None
 
     def next_round(
         self, number: int, agents: int, named: Enrolment | None, is_fleet: bool

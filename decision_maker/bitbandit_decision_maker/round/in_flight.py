@@ -13,7 +13,7 @@ _HALF_LIFE_ROUNDS = 64
 
 @dataclass
 class InFlight:
-    # By permanent id, as of the latest round.
+    # By id, as of the latest round.
     plays: Floats = field(default_factory=lambda: np.zeros(0))
 
     def widen(self, action_count: int) -> None:

@@ -15,7 +15,6 @@ from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.link.budgeted import Budgeted, Totals
 from bitbandit_protocol.link.report_frames import Word
 from bitbandit_protocol.link.reports import Said
-from bitbandit_protocol.payloads.uniform_play import held_out
 from bitbandit_protocol.rest.settings import Settings
 from bitbandit_protocol.rewards import check_range, merged, missing_count, new_rewards
 
@@ -150,7 +149,7 @@ class Ledger:
     def _evidence(self, record: Round, rewards: Floats, replacing: float | None = None) -> Evidence:
         setup = record.setup
         if setup.holdout_parts:
-            self.lift.add(held_out(setup, record.number, record.agents), rewards, replacing)
+            self.lift.add(record.held_out(), rewards, replacing)
         played = record.number, record.contexts, record.actions
         return Evidence.of(*played, rewards, setup.unbounded_rewards, replacing)
 

@@ -1,8 +1,13 @@
 """Bytes of frames and reports by layer, for one bandit and one controller."""
 
+import json
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from typing import Any, Self
 
+import numpy as np
+
+from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.codes.budget import whole_bytes
 
 
@@ -87,3 +92,13 @@ class Meter:
             "as_raw_actions": all_in(self.raw_bytes),
             "as_json": all_in(self.json_bytes),
         }
+
+
+def json_bytes(names: tuple[str, ...], actions: Integers) -> int:
+    """The size of these actions as a JSON list of names."""
+    return int(_json_sizes(names).take(actions).sum()) + 1
+
+
+@lru_cache(maxsize=64)
+def _json_sizes(names: tuple[str, ...]) -> Integers:
+    return np.array([len(json.dumps(name, ensure_ascii=False).encode()) + 1 for name in names])

@@ -5,8 +5,7 @@ from itertools import pairwise
 from bitbandit_decision_maker.round.channel import Channel
 from bitbandit_decision_maker.round.enrolment import Enrolment
 from bitbandit_decision_maker.round.record import Round
-from bitbandit_protocol.link.control import SetupFrame, roster_frame
-from bitbandit_protocol.link.frames import FROM_SETUP
+from bitbandit_protocol.link.control import SetupFrame, roster_frame, shortest_form
 from bitbandit_protocol.link.parts import in_parts
 from bitbandit_protocol.link.rosters import Members
 from bitbandit_protocol.link.setup import Setup
@@ -30,10 +29,12 @@ def prelude(
         frames.append(frame)
         return sum(len(part) + tag_bytes for part in on_the_link(setup, frame))
 
-    if reminds and channel.state_number == FROM_SETUP and not reminders.has_setup:
+    if reminds and channel.state_number < setup.first_round and not reminders.has_setup:
         # Its parts add up only while its bytes stay the same, so its current round is rounded down.
         current = max(setup.first_round - 1, number - number % _STEADY_ROUNDS)
-        meter.setup_bytes += added(SetupFrame(setup, current).pack())
+        meter.setup_bytes += added(
+            shortest_form(SetupFrame(setup, current), channel.origin and channel.origin[0])
+        )
     if named:
         if named.roster is not channel.roster:
             channel.roster, reminders.confirmed_ids = named.roster, 0
@@ -53,7 +54,7 @@ def confirm(channel: Channel, record: Round) -> None:
     """On a lossy link, word of a round proves that the controller holds the state which it made."""
     is_current = record.setup.external and record.setup.version == channel.setup.version
     if is_current and record.number > max(channel.state_number, channel.reminders.lacked_through):
-        channel.state = record.shared().state_after(record.decoded())
-        channel.state_number, channel.reminders.silence = record.number, 1
+        channel.advance(record.shared().state_after(record.decoded()), record.number)
+        channel.reminders.silence = 1
         if record.ids and channel.roster and channel.roster.has_been(record.ids.mark):
             channel.reminders.confirmed_ids = record.ids.mark.size

@@ -4,23 +4,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from bitbandit_decision_maker.request.contexts import Contexts
+from bitbandit_decision_maker.request.exclusions import Exclusions
 from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.round.outcome import Outcome
-from bitbandit_protocol.arrays import Integers
+from bitbandit_protocol.arrays import Flags, Integers
 from bitbandit_protocol.errors import Conflict, Pruned, Refusal, Unknown
 from bitbandit_protocol.link.control import read_control
 from bitbandit_protocol.link.frames import AgentsAre, Header
 from bitbandit_protocol.link.reading import read_header
 from bitbandit_protocol.link.rosters import Members
 from bitbandit_protocol.link.setup import Setup
-from bitbandit_protocol.payloads.decoding import decode
+from bitbandit_protocol.payloads.decoding import decode, uniform_actions
 from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound, State
+from bitbandit_protocol.payloads.uniform_play import held_out
 from bitbandit_protocol.roster import RoundIds
 
 
 @dataclass
 class Round:
-    """`actions` are permanent ids, so the round keeps its meaning when the live list changes.
+    """`actions` are positions in its set-up's list, so they outlast a change of the live one.
 
     Its rewards reach the learner together, once all are in or the wait is over. It is `settled`
     from then on.
@@ -44,6 +46,9 @@ class Round:
     settled: bool = False
     # Whether its controller is known not to have it.
     withdrawn: bool = False
+    exclusions: Exclusions | None = None
+    # Whether an agent had an action barred or excluded. Its encoder then looked at the samples.
+    was_restricted: bool = False
 
     @property
     def agents(self) -> int:
@@ -52,7 +57,7 @@ class Round:
     @property
     def request(self) -> RoundRequest:
         ids = self.ids.names if self.ids else None
-        return RoundRequest(self.contexts, self.setup.controller, ids)
+        return RoundRequest(self.contexts, self.setup.controller, ids, self.exclusions)
 
     @property
     def header(self) -> Header:
@@ -71,8 +76,20 @@ class Round:
         place = header.citation, header.size_bytes, members
         return SharedRound.of(self.setup, self.number, self.cited_state(), *place)
 
+    @property
+    def payload(self) -> bytes:
+        return self.frame[self.header.size_bytes :]
+
     def decoded(self) -> Decoded:
-        return decode(self.shared(), self.header.kind, self.frame[self.header.size_bytes :])
+        return decode(self.shared(), self.header.kind, self.payload)
+
+    @property
+    def uniform_actions(self) -> tuple[int, ...]:
+        return uniform_actions(self.setup, self.agents, self.header.kind, self.payload)
+
+    def held_out(self) -> Flags:
+        flags: Flags = held_out(self.setup, self.number, self.agents) & bool(self.uniform_actions)
+        return flags
 
 
 def withdrawn_round(number: int) -> Refusal:

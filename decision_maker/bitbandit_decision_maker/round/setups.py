@@ -2,15 +2,20 @@
 
 import math
 import secrets
+from dataclasses import replace
 from typing import NamedTuple
 
 from bitbandit_decision_maker.coding.scheme import Scheme
+from bitbandit_decision_maker.request.features import composed
 from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.link.budgeted import LEAST_PUSHED_CAP_BYTES
 from bitbandit_protocol.link.frames import FROM_SETUP, AgentsAre, Citation
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.rest.settings import Settings
+
+# Where most actions are barred somewhere, most of a trellis's paths are too, so it gets more.
+_WINDOW_AMONG_BARS = (22, 10, 12)
 
 
 class Identity(NamedTuple):
@@ -33,8 +38,8 @@ def with_seed(settings: Settings) -> Settings:
 
 def safe_actions(settings: Settings) -> list[int]:
     """Positions of the actions that no context bars."""
-    barred = {name for names in settings.barred.values() for name in names}
-    return [place for place, name in enumerate(settings.actions) if name not in barred]
+    barred = {composed(name) for names in settings.barred.values() for name in names}
+    return [place for place, name in enumerate(settings.actions) if composed(name) not in barred]
 
 
 def check_cap(setup: Setup, agents: int, tag_bytes: int, has_ids: bool = False) -> None:
@@ -75,6 +80,8 @@ def setup_from(
         reward_bits_per_agent=settings.reward_bits_per_agent,
         notice_ms=max(1, round(settings.reward_wait_seconds * 1000 / 2)),
     )
+    if fallback is not None and 2 * len(safe_actions(settings)) < len(settings.actions):
+        setup = replace(setup, window_bits=_WINDOW_AMONG_BARS)
     check_cap(setup, 1, tag_bytes)
     is_tight = (setup.max_frame_bytes or LEAST_PUSHED_CAP_BYTES) < LEAST_PUSHED_CAP_BYTES
     if setup.reward_bits_per_agent and is_tight and not setup.external:

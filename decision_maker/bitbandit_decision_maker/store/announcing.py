@@ -1,13 +1,20 @@
 """Telling controllers of a bandit's set-ups, of where it stands, and of its end."""
 
 import secrets
+from collections.abc import Mapping
 
 from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.store import round_store
 from bitbandit_decision_maker.store.session import Session
 from bitbandit_decision_maker.store.tables import OUTBOX
 from bitbandit_protocol.link.checks import frame_digest
-from bitbandit_protocol.link.control import Position, ResumeFrame, RetireFrame, SetupFrame
+from bitbandit_protocol.link.control import (
+    Position,
+    ResumeFrame,
+    RetireFrame,
+    SetupFrame,
+    shortest_form,
+)
 from bitbandit_protocol.link.frames import SALT_BITS
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.link.tags import SELF_CONTAINED
@@ -22,24 +29,30 @@ def setup_frame(bandit: Bandit, controller: str) -> bytes:
     return SetupFrame(bandit.channels[controller].setup, bandit.next_round - 1).pack()
 
 
-def announce(session: Session, setups: list[Setup]) -> Queued:
-    """Store new set-ups, and queue those that are pushed."""
+def announce(
+    session: Session, setups: list[Setup], bases: Mapping[str, Setup] | None = None
+) -> Queued:
+    """Store new set-ups, and queue those that are pushed: as amendments of `bases`, if given."""
     queued: Queued = {}
     for setup in setups:
         session.save_setup(setup)
-        queued |= queue(session, setup.controller, setup_frame(session.bandit, setup.controller))
+        frame = SetupFrame(setup, session.bandit.next_round - 1)
+        sent = shortest_form(frame, (bases or {}).get(setup.controller))
+        queued |= queue(session, setup.controller, frame.pack(), sent)
     return queued
 
 
-def queue(session: Session, controller: str, frame: bytes) -> Queued:
+def queue(session: Session, controller: str, frame: bytes, sent: bytes | None = None) -> Queued:
+    """`sent` is a shorter form of the frame, which is tried first."""
     channel, lane = session.bandit.channels[controller], Lane(controller, session.handle)
     if not channel.setup.external:
-        channel.meter.setup_bytes += len(frame) + session.bandit.tag_bytes
+        channel.meter.setup_bytes += len(sent or frame) + session.bandit.tag_bytes
     session.save_channel(controller)
     if channel.setup.external:
         # It goes with the next round's messages, and is metered then.
         return {}
-    return {lane: OUTBOX.put(session.transaction, lane, NO_ROUND, frame, SELF_CONTAINED)}
+    messages = [sent or frame]
+    return {lane: OUTBOX.put(session.transaction, lane, NO_ROUND, frame, SELF_CONTAINED, messages)}
 
 
 def resume(session: Session) -> None:

@@ -106,7 +106,8 @@ class BanditStore:
                     session.advance()
         except BaseException as error:
             harmless = isinstance(error, Refusal) and not isinstance(error, Unavailable)
-            if not harmless or (transaction and transaction.writing):
+            is_changed = (stored := self._cache.get(handle)) and stored.bandit.is_unsaved
+            if not harmless or is_changed or (transaction and transaction.writing):
                 self.forget(handle)
             raise
         finally:

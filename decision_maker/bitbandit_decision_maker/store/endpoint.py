@@ -33,7 +33,7 @@ from bitbandit_protocol.rewards import GivenRewards
 from bitbandit_serving.clock import ClockWatch
 from bitbandit_serving.link.delivery import DurableEndpoint
 from bitbandit_serving.storage.database import Database
-from bitbandit_serving.storage.outbox import Entry, Lane
+from bitbandit_serving.storage.outbox import NO_ROUND, Entry, Lane
 
 _log = logging.getLogger("bitbandit.store")
 # A report for a busy bandit comes again later, and must not hold a thread until then.
@@ -70,9 +70,10 @@ class DecisionMaker(DurableEndpoint):
             if "controller_bits" in changes:
                 self._check_budgets(session.bandit.settings.changed(changes).controller_bits)
             self.resume_bandit(session)
+            bases = {name: channel.setup for name, channel in session.bandit.channels.items()}
             setups = session.bandit.configure(changes, partial(round_store.unlearned, session))
             session.save_settings()
-            queued = announce(session, list(setups.values())) | self._open_channels(session)
+            queued = announce(session, list(setups.values()), bases) | self._open_channels(session)
         self.faults.pop(name, None)
         return queued
 
@@ -234,18 +235,21 @@ class DecisionMaker(DurableEndpoint):
                     round_store.save_outcome(session, record)
 
     def repairs(self, entry: Entry, lack: MissingState) -> list[bytes] | Refusal:
+        """An amendment is made good by the whole set-up, which is its entry's body."""
+        frame = entry.body if entry.round == NO_ROUND and entry.messages != [entry.body] else b""
         with suppress(Unknown, Pruned), self.store.open(entry.lane.handle) as session:
-            record = round_store.load(session, entry.round)
-            setup = record.setup
-            if lack.position:
-                theirs = PositionReport.unpack(lack.position).position
-                if histories.holds_other_rounds(session, setup.controller, theirs, record.number):
+            if not frame:
+                record = round_store.load(session, entry.round)
+                theirs = PositionReport.unpack(lack.position).position if lack.position else None
+                if theirs and histories.holds_other_rounds(
+                    session, entry.lane.peer, theirs, entry.round
+                ):
                     return Conflict(histories.DIFFERENT_HISTORIES, lack.position)
-            message = self.link_key.seal(repairs.basis_of(record), SELF_CONTAINED)
-            session.bandit.channels[setup.controller].meter.setup_bytes += len(message)
-            session.save_channel(setup.controller)
-            return [message]
-        return []
+                frame = repairs.basis_of(record)
+            meter = session.bandit.channels[entry.lane.peer].meter
+            meter.setup_bytes += len(frame) + self.link_key.tag_bytes
+            session.save_channel(entry.lane.peer)
+        return [self.link_key.seal(frame, SELF_CONTAINED)] if frame else []
 
     def count_resent(self, lane: Lane, size_bytes: int) -> None:
         with suppress(Unknown, Broken), self.store.open(lane.handle) as session:

@@ -25,8 +25,6 @@ def import_once(session: Session, request: ImportRequest) -> dict[str, Any]:
     if (rows := session.transaction.value(_IMPORTED, **place)) is not None:
         return {"rows": rows, "counted": False}
     rows = bandit.warm_start(evidence_in(request, bandit), partial(round_store.unlearned, session))
-    # The vocabulary is stored with the settings, and that stores the learner too.
-    session.save_settings()
     note(session, dict.fromkeys(request.digests, min(rows, MAX_ROUND)))
     return {"rows": rows, "counted": True}
 

@@ -8,7 +8,9 @@ import numpy as np
 import sqlalchemy as sa
 
 from bitbandit_decision_maker.request.contexts import ContextTable
+from bitbandit_decision_maker.request.exclusions import Exclusions
 from bitbandit_decision_maker.request.round_request import RoundRequest
+from bitbandit_decision_maker.round.catalogue import places_of
 from bitbandit_decision_maker.round.outcome import Outcome
 from bitbandit_decision_maker.round.record import Round, missing_round
 from bitbandit_decision_maker.snapshot import (
@@ -18,7 +20,7 @@ from bitbandit_decision_maker.snapshot import (
     table_document,
 )
 from bitbandit_decision_maker.store import fleet_store
-from bitbandit_decision_maker.store.session import Session
+from bitbandit_decision_maker.store.session import Session, configuration
 from bitbandit_decision_maker.store.tables import (
     OUTBOX,
     STATE_LOG,
@@ -49,7 +51,7 @@ _OF_CHANNEL = matching(rounds, "handle", "controller") & (
 _ROUND = (
     sa.select(
         *rounds.c["controller", "setup_version", "cited_state", "agents", "frame", "decided_at"],
-        *rounds.c["codebook_frame", "prelude", "ids", "logged_at"],
+        *rounds.c["codebook_frame", "prelude", "ids", "logged_at", "settings_version"],
         *outcomes.c["rewards", "due_at", "applied_default", "marks"],
         _IS_WITHDRAWN,
     )
@@ -137,8 +139,11 @@ def add(session: Session, record: Round, idempotency_key: str | None) -> None:
     contexts = record.contexts
     agents = table_document(contexts.table) | {
         "contexts": blobs.narrowed(contexts.of_agent, len(contexts.table)),
-        "actions": blobs.narrowed(record.actions, len(session.bandit.action_names)),
+        "positions": blobs.narrowed(record.actions, len(record.setup.actions)),
+        "was_restricted": record.was_restricted,
     }
+    if exclusions := record.exclusions:
+        agents |= {"excluded": exclusions.lists, "list_of_agent": exclusions.of_agent}
     state, logged_at = (cited := record.cited_state()).packed, None
     if cited.fleet:
         state, logged_at = b"", fleet_store.log_state(session, record.setup.controller, state)
@@ -168,10 +173,16 @@ def load(session: Session, number: int) -> Round:
     if (row := session.transaction.row(_ROUND, handle=session.handle, number=number)) is None:
         raise missing_round(number, session.bandit.rounds)
     controller, version, state, blob, frame, decided_at, codebook, prelude, ids, *rest = row
-    logged_at, rewards, due_at, default, marks, gone = rest
+    logged_at, settings_version, rewards, due_at, default, marks, gone = rest
     agents = blobs.unpack(blob)
     contexts = contexts_from(agents)
-    setup, actions = session.setup(controller, version), agents["actions"].astype(np.int32)
+    setup = session.setup(controller, version)
+    if "positions" in agents:
+        actions = agents["positions"].astype(np.int32)
+    else:
+        # Release 0.1.0 stored each action's place among all that the bandit had ever had.
+        names = configuration(session.transaction, session.handle, settings_version)["action_names"]
+        actions = places_of(names, setup.actions).take(agents["actions"])
 
     def cited_state() -> State:
         lane = Lane(controller, session.handle)
@@ -181,6 +192,11 @@ def load(session: Session, number: int) -> Round:
         number, setup, cache(cited_state), contexts, actions, frame, decided_at, codebook
     )
     record.withdrawn, record.prelude = bool(gone), split(prelude) if prelude else ()
+    record.was_restricted = agents.get("was_restricted", False)
+    if "excluded" in agents:
+        record.exclusions = Exclusions(
+            list(map(tuple, agents["excluded"])), agents["list_of_agent"]
+        )
     if ids:
         mark, slots = unpack_slots(ids)
         record.ids = RoundIds(session.roster(controller, mark), mark, slots)

@@ -109,7 +109,7 @@ class Session:
 
     def save_settings(self) -> None:
         bandit, stored = self.bandit, self.stored
-        stored.settings_version += 1
+        stored.settings_version, bandit.is_unsaved = stored.settings_version + 1, False
         document = snapshot.configuration_of(bandit)
         place = {"handle": self.handle, "version": stored.settings_version}
         self.transaction.write(_DROP_UNUSED_SETTINGS, handle=self.handle)
@@ -129,6 +129,8 @@ class Session:
 
     def advance(self) -> None:
         bandit, stored = self.bandit, self.stored
+        if bandit.is_unsaved:
+            self.save_settings()
         stored.version += 1
         progress = snapshot.progress_of(bandit)
         progress |= {"token": stored.token, "journal": stored.journal.document()}

@@ -1,10 +1,11 @@
 """Messages besides rounds and reports: a set-up, a whole state, an end, positions and ids."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
 from bitbandit_protocol.codes.bits import BitReader, BitWriter, joined, split
-from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.errors import Invalid, MissingState
 from bitbandit_protocol.limits import MAX_ROUND
 from bitbandit_protocol.link.checks import CHECK_BYTES, check_of, frame_digest
 from bitbandit_protocol.link.frames import Kind, first_byte, read_first_byte
@@ -30,6 +31,7 @@ class ExtendedType(IntEnum):
     LACKS_ALL = 3
     LACKS_STATE = 4
     LACKS_IDS = 5
+    AMENDMENT = 6
 
 
 # Put before a report, this asks the decision maker to keep the rewards that do not conflict.
@@ -45,6 +47,50 @@ class SetupFrame:
     def pack(self) -> bytes:
         self.setup.write(writer := BitWriter())
         return _message(ControlType.SETUP, self.current_round, rest=writer.to_bytes())
+
+
+@dataclass(frozen=True)
+class Amendment:
+    """A set-up frame whose actions are a change from those of an earlier set-up.
+
+    Each set-up is known by its digest.
+    """
+
+    handle: int
+    base_digest: int
+    new_digest: int
+    fields: bytes
+
+    @classmethod
+    def of(cls, frame: SetupFrame, base: Setup) -> "Amendment":
+        (writer := BitWriter()).write_varints(frame.current_round)
+        frame.setup.write(writer, base)
+        return cls(base.handle, base.digest, frame.setup.digest, writer.to_bytes())
+
+    def pack(self) -> bytes:
+        digests = self.base_digest.to_bytes(4) + self.new_digest.to_bytes(4)
+        numbers = ExtendedType.AMENDMENT, self.handle
+        return _message(ControlType.EXTENDED, *numbers, rest=digests + self.fields)
+
+    def applied(self, known: Sequence[Setup]) -> SetupFrame | None:
+        """None if it is a repeat that can no longer be read, since its base has gone."""
+        by_digest = {setup.digest: setup for setup in known}
+        if base := by_digest.get(self.base_digest):
+            return _read_setup(BitReader(self.fields), base)
+        if self.new_digest not in by_digest:
+            raise MissingState("the frame amends a set-up that this controller lacks")
+        return None
+
+
+def shortest_form(frame: SetupFrame, base: Setup | None) -> bytes:
+    """`base` is a set-up that the controller should have."""
+    forms = [frame.pack(), *([Amendment.of(frame, base).pack()] if base else [])]
+    return min(forms, key=len)
+
+
+def _read_setup(reader: BitReader, base: Setup | None = None) -> SetupFrame:
+    current_round = reader.read_number("current round", 0, MAX_ROUND)
+    return SetupFrame(Setup.read(reader, base), current_round)
 
 
 @dataclass(frozen=True)
@@ -196,7 +242,9 @@ def read_answer(data: bytes) -> PositionReport | Lack | Bundle | None:
     return lack
 
 
-Control = SetupFrame | StateFrame | RetireFrame | ResumeFrame | Joiners | Members | Bundle
+Control = (
+    SetupFrame | Amendment | StateFrame | RetireFrame | ResumeFrame | Joiners | Members | Bundle
+)
 
 
 def roster_frame(message: Joiners | Members) -> bytes:
@@ -224,8 +272,7 @@ def read_control(frame: bytes) -> Control:
     message: Control
     match kind:
         case ControlType.SETUP:
-            current_round = reader.read_number("current round", 0, MAX_ROUND)
-            message = SetupFrame(Setup.read(reader), current_round)
+            message = _read_setup(reader)
         case ControlType.STATE:
             message = StateFrame.read(reader)
         case ControlType.RETIRE:
@@ -242,9 +289,15 @@ def read_control(frame: bytes) -> Control:
 
 
 def _read_extended(reader: BitReader) -> Control:
-    match reader.read_number("extended type", 0, ExtendedType.BUNDLE):
+    match kind := reader.read_varint():
         case ExtendedType.JOINERS:
             return Joiners.read(reader)
         case ExtendedType.MEMBERS:
             return Members.read(reader)
-    return Bundle(split(reader.read_rest()))
+        case ExtendedType.BUNDLE:
+            return Bundle(split(reader.read_rest()))
+        case ExtendedType.AMENDMENT:
+            return Amendment(
+                reader.read_varint(), reader.read(32), reader.read(32), reader.read_rest()
+            )
+    raise reader.malformed(f"extended type {kind} is not one for a controller")

@@ -28,7 +28,16 @@ from bitbandit_protocol.link.frames import (
 from bitbandit_protocol.link.setup import Setup, read_budget, read_state_kind, read_window
 
 MERGE_PREFIX = b"\x43"
-_KINDS = (*map(Kind, range(6)), Kind.EXACT, Kind.PRESET)
+_KINDS = (
+    Kind.CONTROL,
+    Kind.REPORT,
+    Kind.RAW,
+    Kind.CLUSTER,
+    Kind.CHANGE,
+    Kind.TRELLIS,
+    Kind.EXACT,
+    Kind.PRESET,
+)
 # 26 bits hold the round's low bits, and either the state's age or the set-up's version.
 _NUMBER_BITS, _AGE_BITS, _VERSION_BITS = 26, 11, 6
 

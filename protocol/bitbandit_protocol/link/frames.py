@@ -30,10 +30,11 @@ class Kind(IntEnum):
     CONTROL = 0
     REPORT = 1
     RAW = 2
-    CLUSTER = 3
+    GUARDED = 3
     CHANGE = 4
     TRELLIS = 5
-    INDICES = 6
+    # Cluster indices: range-coded under shares, or the codewords of a codebook.
+    CLUSTER = 6
     MOVES = 7
     # These two are only in frames of format 1.
     EXACT = 8

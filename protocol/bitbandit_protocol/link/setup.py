@@ -13,11 +13,14 @@ from bitbandit_protocol.codes.bits import BitReader, BitWriter
 from bitbandit_protocol.codes.budget import as_decimal, budget_bytes
 from bitbandit_protocol.codes.masks import read_mask, write_mask
 from bitbandit_protocol.codes.randomness import SCALE
+from bitbandit_protocol.link.action_names import read_names, write_names
 from bitbandit_protocol.link.checks import digest
 
 LONGEST_WINDOW_BITS = 16
 _MOST_DECIMAL_PLACES = 350
 _DEFAULT_KEEP_ROUNDS = 100_000
+# 10 bits for rounds of up to 1,024 agents, 9 up to 2,048, and 8 above.
+_DEFAULT_WINDOW_BITS = (20, 8, 10)
 
 
 class StateKind(IntEnum):
@@ -83,7 +86,7 @@ class Setup:
     notice_ms: int = 300_000
     # The trellis's window has this many bits for one agent, and one fewer each time the round
     # doubles, within the two bounds.
-    window_bits: tuple[int, int, int] = (0, 0, 0)
+    window_bits: tuple[int, int, int] = _DEFAULT_WINDOW_BITS
     # Later versions repeat it, since a lossy link may bring only those.
     fork: Fork | None = None
     reward_bits_per_agent: float | None = None
@@ -107,18 +110,20 @@ class Setup:
         self._write_coding(writer, skippable=False)
         return digest(self.version, self.first_round, data=writer.to_bytes())
 
-    def write(self, writer: BitWriter) -> None:
+    def write(self, writer: BitWriter, base: "Setup | None" = None) -> None:
+        """With a `base`, the actions are written as a change from that one's."""
         writer.write_varints(self.handle, self.token, self.version, self.first_round)
         writer.write_text(self.name)
         writer.write_text(self.controller)
-        self._write_coding(writer, skippable=True)
+        self._write_coding(writer, skippable=True, base=base)
 
-    def _write_coding(self, writer: BitWriter, skippable: bool) -> None:
+    def _write_coding(
+        self, writer: BitWriter, skippable: bool, base: "Setup | None" = None
+    ) -> None:
         writer.write_varints(
             self.seed, self.state_kind, *as_decimal(self.bits_per_agent), len(self.actions)
         )
-        for action in self.actions:
-            writer.write_text(action)
+        write_names(writer, self.actions, base.actions if base else ())
         flags = self.unbounded_rewards | self.external << 1 | self.format_one << 2
         options = {
             _Option.CAP: self.max_frame_bytes and [self.max_frame_bytes],
@@ -127,7 +132,7 @@ class Setup:
             _Option.NOTICE: self.notice_ms != Setup.notice_ms and [self.notice_ms],
             _Option.FALLBACK: self.fallback is not None and [self.fallback],
             _Option.FORK: self.fork,
-            _Option.WINDOW: any(self.window_bits) and self.window_bits,
+            _Option.WINDOW: self.window_bits != Setup.window_bits and self.window_bits,
             _Option.UNIFORM_PLAY: self.uniform_actions
             and [self.holdout_parts, self.exploration_parts],
             _Option.REWARD_BUDGET: self.reward_bits_per_agent
@@ -142,13 +147,13 @@ class Setup:
                 writer.write_bytes(data)
 
     @classmethod
-    def read(cls, reader: BitReader) -> "Setup":
+    def read(cls, reader: BitReader, base: "Setup | None" = None) -> "Setup":
         """It runs to the end of the reader."""
         identity = [reader.read_varint() for _ in range(4)]
         name, controller, seed = reader.read_text(), reader.read_text(), reader.read_varint()
         state_kind, bits = read_state_kind(reader), read_budget(reader)
         count = reader.read_number("number of actions", 1, limits.MAX_ACTIONS)
-        actions, tag = tuple(reader.read_text() for _ in range(count)), 0
+        actions, tag = read_names(reader, count, base.actions if base else ()), 0
         options: dict[str, Any] = {}
         while reader.left_bits:
             tag = reader.read_number("next field's tag", tag + 1)

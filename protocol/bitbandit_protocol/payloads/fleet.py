@@ -12,7 +12,6 @@ from bitbandit_protocol.codes.bits import BitReader
 from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.limits import MAX_IDS
 from bitbandit_protocol.link.rosters import RosterMark
-from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.marginal import HALF_WAY_AGENTS, Marginal
 
 LEVELS = 16
@@ -21,11 +20,6 @@ _FIRST_LEVEL = 2
 _STEPS_MARGIN = 3, 2
 # Every field has a fixed width, so that one state's bytes line up with the next one's.
 _HEAD = struct.Struct(">BHQIII")
-
-
-def newcomers_cluster(setup: Setup) -> int:
-    """An agent with no last action samples the marginal, unless some actions are barred."""
-    return len(setup.actions) + 1 if setup.fallback is None else setup.fallback
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +42,11 @@ class Fleet:
     def empty(cls, action_count: int) -> Self:
         return cls(np.zeros(0, np.int32), Marginal.uniform(action_count))
 
-    def resized(self, slots: int, setup: Setup) -> Self:
+    def resized(self, slots: int) -> Self:
+        """An agent with no last action samples the marginal."""
         if slots == len(self.clusters):
             return self
-        clusters = np.full(slots, newcomers_cluster(setup), np.int32)
+        clusters = np.full(slots, self.steps.action_count + 1, np.int32)
         clusters[: len(self.clusters)] = self.clusters[:slots]
         return replace(self, clusters=clusters)
 

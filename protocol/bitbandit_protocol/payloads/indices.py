@@ -106,17 +106,8 @@ def agent_order(shared: SharedRound) -> Integers:
     return scattered_order(shared.agents, shared.key(Purpose.ROTATION))
 
 
-def sampling_cluster(shared: SharedRound) -> int:
-    """Where `rest_samples` puts the rest. If actions are barred, the fallback replaces sampling."""
-    fallback = shared.setup.fallback
-    return cited_shares(shared).marginal_cluster if fallback is None else fallback
-
-
 def _code(shared: SharedRound, mode: Mode) -> Code:
-    """Where actions are barred, no index may be read that the encoder did not choose."""
-    bounds = bounds_of(shared, mode.table)
-    reserve = 0 if shared.setup.fallback is None else int(np.diff(bounds).min())
-    return Code((bounds,), _INTERVALS[mode], reserve)
+    return Code((bounds_of(shared, mode.table),), _INTERVALS[mode])
 
 
 def write_indices(shared: SharedRound, mode: Mode, clusters: Integers) -> tuple[bytes, int]:
@@ -131,7 +122,7 @@ def read_indices(shared: SharedRound, payload: bytes) -> Decoded:
     mode = next(mode for mode, interval in _INTERVALS.items() if point < interval.stop)
     full = len(payload) == shared.allowance_bytes
     indices = read_symbols(payload, _code(shared, mode), shared.agents, full)
-    rest = sampling_cluster(shared) if mode.rest_samples or not len(indices) else indices[0]
+    rest = shares.marginal_cluster if mode.rest_samples or not len(indices) else indices[0]
     clusters = np.full(shared.agents, rest, np.int32)
     clusters[agent_order(shared)[: len(indices)]] = indices
     actions = shares.sample(clusters, shared.key(Purpose.SAMPLE))

@@ -35,4 +35,4 @@ def read_members(setup: Setup, cited: Fleet | None, message: Members) -> Fleet:
     fleet, before = _carried_over(setup, cited, roster)
     members = before == read_mask(reader, roster.size)
     reader.finish()
-    return replace(fleet.resized(roster.size, setup), members=members, roster=roster)
+    return replace(fleet.resized(roster.size), members=members, roster=roster)

@@ -53,6 +53,8 @@ class SharedRound:
     agents: int
     state: State
     header_bytes: int
+    # Taken from the allowance by a guard that goes before the payload.
+    guard_bytes: int = 0
 
     @classmethod
     def of(
@@ -74,7 +76,7 @@ class SharedRound:
                 assert members
                 fleet = read_members(setup, fleet, members)
         if fleet and not fleet.roster:
-            fleet = fleet.resized(agents, setup)
+            fleet = fleet.resized(agents)
         state = cited
         if citation.salt or fleet is not cited.fleet:
             state = replace(cited, salt=citation.salt or cited.salt, fleet=fleet)
@@ -86,7 +88,7 @@ class SharedRound:
 
     @cached_property
     def allowance_bytes(self) -> int:
-        return self.setup.allowance_bytes(self.agents, self.header_bytes)
+        return self.setup.allowance_bytes(self.agents, self.header_bytes) - self.guard_bytes
 
     @cached_property
     def context(self) -> int | None:

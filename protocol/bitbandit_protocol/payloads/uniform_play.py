@@ -29,10 +29,12 @@ def plays_uniformly(setup: Setup, round_number: int, agents: int) -> Flags:
     return _lots(setup, round_number, agents) < uniform_parts(setup, round_number)
 
 
-def with_uniform_play(setup: Setup, round_number: int, actions: Integers) -> Integers:
+def with_uniform_play(
+    setup: Setup, round_number: int, actions: Integers, among: tuple[int, ...]
+) -> Integers:
     picked = plays_uniformly(setup, round_number, len(actions)).nonzero()[0]
     key = round_key(setup.seed, round_number, Purpose.UNIFORM_ACTION)
-    choices = draws(key, picked, _CHOICE_BITS) * len(setup.uniform_actions) >> _CHOICE_BITS
+    choices = draws(key, picked, _CHOICE_BITS) * len(among) >> _CHOICE_BITS
     played = actions.copy()
-    played[picked] = np.array(setup.uniform_actions)[choices]
+    played[picked] = np.array(among)[choices]
     return played

@@ -5,19 +5,18 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
 from bitbandit_protocol import limits
-from bitbandit_protocol.rest.settings import NAME_SCHEMA, Settings
+from bitbandit_protocol.rest.settings import FEATURES_SCHEMA, NAME_SCHEMA, Settings
 
 BanditName = Annotated[
     str,
     Field(pattern=limits.BANDIT_NAME_PATTERN, max_length=limits.MAX_BANDIT_NAME_CHARACTERS),
 ]
-_FEATURES_SCHEMA = {
-    "type": "object",
-    "additionalProperties": {"type": ["string", "number", "boolean", "null"]},
-}
 # Contexts are checked in bulk by the decision maker, which is far quicker than one by one here.
-Context = Annotated[Any, WithJsonSchema({"anyOf": [*NAME_SCHEMA["anyOf"], _FEATURES_SCHEMA]})]
+Context = Annotated[Any, WithJsonSchema({"anyOf": [*NAME_SCHEMA["anyOf"], FEATURES_SCHEMA]})]
 Id = Annotated[Any, WithJsonSchema(NAME_SCHEMA)]
+Exclusion = Annotated[
+    Any, WithJsonSchema({"anyOf": [*NAME_SCHEMA["anyOf"], {"type": "array", "items": NAME_SCHEMA}]})
+]
 
 
 class Message(BaseModel):
@@ -34,6 +33,8 @@ class NewRound(Message):
     """One for each agent: a name, or an object of features."""
     ids: list[Id] | None = None
     """A name for each agent, so that the controller knows which is which. Order is free."""
+    exclude: list[Exclusion] | None = None
+    """Actions not to serve in this round: one list for all agents, or a list for each."""
     controller: str | None = None
     """Which controller plays the round. Needed only if the decision maker has several."""
 

@@ -16,13 +16,33 @@ from pydantic import (
 
 from bitbandit_protocol import limits
 from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.given_contexts import plain_context
 from bitbandit_protocol.names import as_name
 from bitbandit_protocol.plain import plain
 
 NAME_SCHEMA = {"anyOf": [{"type": "string"}, {"type": "integer"}]}
 Name = Annotated[str, BeforeValidator(as_name), WithJsonSchema(NAME_SCHEMA, mode="validation")]
+FEATURES_SCHEMA = {
+    "type": "object",
+    "additionalProperties": {"type": ["string", "number", "boolean", "null"]},
+}
+_ACTIONS_SCHEMA = {
+    "anyOf": [
+        {"type": "array", "items": NAME_SCHEMA, "minItems": 1, "maxItems": limits.MAX_ACTIONS},
+        {"type": "object", "additionalProperties": FEATURES_SCHEMA, "minProperties": 1},
+    ]
+}
 
 
+def _attributes(given: object) -> object:
+    if not isinstance(given, dict | None):
+        raise Invalid('an action\'s attributes must be an object, such as {"kind": "shoe"}')
+    return plain_context(given or {})
+
+
+Attributes = Annotated[
+    dict[str, Any], BeforeValidator(_attributes), WithJsonSchema(FEATURES_SCHEMA)
+]
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Whole = Annotated[int, Field(strict=True)]
 Bits = Annotated[float, Field(strict=True, gt=0, le=limits.MAX_BITS_PER_AGENT)]
@@ -35,8 +55,14 @@ FIXED_SETTINGS = ("learner", "seed", "reward_model", "delivery")
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
-    actions: Annotated[list[Name], Field(min_length=1, max_length=limits.MAX_ACTIONS)]
-    """The live actions' names."""
+    actions: Annotated[
+        list[Name],
+        Field(min_length=1, max_length=limits.MAX_ACTIONS),
+        WithJsonSchema(_ACTIONS_SCHEMA, mode="validation"),
+    ]
+    """The live actions' names; or an object, from each name to an object of its attributes."""
+    attributes: dict[Name, Attributes] = Field(default_factory=dict)
+    """By action, as `actions` gave them. Actions that are alike share evidence."""
     bits_per_agent: Bits
     """The budget: a round of N agents has a payload of at most ceil(N * this / 8) bytes."""
     scheme: str = "cluster"
@@ -72,7 +98,7 @@ class Settings(BaseModel):
     fallback_action: Name | None = None
     """An action allowed in every context. `barred` needs one."""
     barred: dict[Name, list[Name]] = Field(default_factory=dict)
-    """For each context, the actions that it must never get."""
+    """For each context, the actions that it must never get. An object matches by its features."""
     switch_cost: Annotated[Number, Field(ge=0, le=limits.MAX_REWARD_MAGNITUDE)] = 0.0
     """The reward that is lost each time an agent's action differs from its last."""
     half_life_rounds: Annotated[Number, Field(ge=1)] | None = None
@@ -82,6 +108,13 @@ class Settings(BaseModel):
     keep_rounds: Annotated[Whole, Field(ge=1, le=10**12)] = 100_000
     """How many of the latest rounds are kept. What was learned from older ones stays."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _split_attributes(cls, given: Any) -> Any:
+        if isinstance(given, dict) and isinstance(actions := given.get("actions"), dict):
+            return given | {"actions": list(actions), "attributes": actions}
+        return given
+
     @model_validator(mode="after")
     def _check_actions(self) -> Self:
         known = Counter(self.actions)
@@ -89,11 +122,11 @@ class Settings(BaseModel):
             raise Invalid(f"actions lists {repeated[0]!r} more than once")
         if self.fallback_action is not None and self.fallback_action not in known:
             raise Invalid(f"fallback_action {self.fallback_action!r} is not one of the actions")
+        if strangers := [name for name in self.attributes if name not in known]:
+            raise Invalid(f"attributes names {strangers[0]!r}, which is not one of the actions")
         if len(self.barred) * len(self.actions) > limits.MAX_CELLS:
             raise Invalid(f"barred contexts times actions is over {limits.MAX_CELLS}")
         for context, actions in self.barred.items():
-            if unknown := [name for name in actions if name not in known]:
-                raise Invalid(f"barred names {unknown[0]!r}, which is not one of the actions")
             if self.fallback_action in actions:
                 raise Invalid(f"fallback_action is barred in {context!r}; it must be allowed there")
         if any(self.barred.values()) and self.fallback_action is None:
@@ -115,7 +148,11 @@ class Settings(BaseModel):
             raise invalid_from(error) from None
 
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
-        new = Settings.checked(self.model_dump() | dict(changes))
+        values = self.model_dump() | (changes := plain(changes, "settings"))
+        if isinstance(listed := changes.get("actions"), list) and "attributes" not in changes:
+            staying = set(map(str, listed))
+            values["attributes"] = {n: each for n, each in self.attributes.items() if n in staying}
+        new = Settings.checked(values)
         for name in FIXED_SETTINGS:
             if getattr(new, name) != getattr(self, name):
                 raise Invalid(f"{name} cannot change once a bandit exists; make a new bandit")

@@ -55,8 +55,13 @@ class ClusterScheme(Scheme):
         return not _fits_a_codebook(settings)
 
     def check(self, settings: Settings) -> None:
-        if _fits_a_codebook(settings) and (any(settings.barred.values()) or settings.switch_cost):
-            raise Invalid("cluster honours barred and switch_cost only with the reward distortion")
+        if settings.switch_cost:
+            self.check_restrictions(settings, "switch_cost")
+        super().check(settings)
+
+    def check_restrictions(self, settings: Settings, subject: str) -> None:
+        if _fits_a_codebook(settings):
+            raise Invalid(f"cluster honours {subject} only with the reward distortion")
 
     def adjusted(self, setup: Setup, settings: Settings) -> Setup:
         return (
@@ -77,7 +82,7 @@ def _for_strangers(shared: SharedRound, scores: Scores) -> Encoded:
     raw_size = raw_bytes(shared.agents, shared.action_count)
     if raw_size <= (len(payload) - 1 if is_exact else shared.allowance_bytes):
         return Encoded(Kind.RAW, write_raw(shared, scores.best_actions(shared.agents)))
-    return Encoded(Kind.INDICES, payload)
+    return Encoded(Kind.CLUSTER, payload)
 
 
 def _fits_a_codebook(settings: Settings) -> bool:
@@ -101,12 +106,8 @@ def index_payload(shared: SharedRound, scores: Scores) -> tuple[bytes, bool]:
     size = min(_SAMPLED_AGENTS, _SAMPLED_SCORES // shared.action_count)
     sample, sample_caps, means, gain = sampled(choices, groups[:size])
     # Many agents on one action learn no more than a few would, so the rest's is chosen soberly.
-    best, fallback = int(sober.argmax()), shared.setup.fallback
-    if fallback is None:
-        chances = cited_shares(shared).marginal.frequencies / SCALE
-        sampling_score, sober_sampling = means[:-1] @ chances, sober @ chances
-    else:
-        sampling_score, sober_sampling = means[fallback], sober[fallback]
+    best, chances = int(sober.argmax()), cited_shares(shared).marginal.frequencies / SCALE
+    sampling_score, sober_sampling = means[:-1] @ chances, sober @ chances
     # Sampling explores at no cost in bits, so it is chosen until one action is plainly better.
     prefers_sampling = sober_sampling >= sober[best] - doubt
 
@@ -123,7 +124,7 @@ def index_payload(shared: SharedRound, scores: Scores) -> tuple[bytes, bool]:
     (_, low, high), table, lengths, chosen_rest = max(options, key=lambda o: o.plan.mean_score)
     is_cut = low == high
     # If all should get an index, the rest do not matter, and the shortest mode is best.
-    mode = Mode(table, chosen_rest is None if is_cut else fallback is not None)
+    mode = Mode(table, is_cut and chosen_rest is None)
     clusters = assign(choices, groups, lengths, _room_bits(shared, mode), low, high)
     if is_cut and chosen_rest is not None:
         indexed = _room_bits(shared, mode) / lengths.take(clusters).sum()

@@ -9,7 +9,7 @@ from bitbandit_decision_maker.coding.fleet.choice import fleet_frame
 from bitbandit_decision_maker.coding.fleet.keeping import Keeping
 from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput, Scheme
 from bitbandit_decision_maker.coding.trellis.viterbi import Kept, best_path
-from bitbandit_decision_maker.scores import Scores
+from bitbandit_decision_maker.scores import BARRED, Scores
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes.bits import BitWriter
 from bitbandit_protocol.codes.randomness import SCALE
@@ -28,8 +28,8 @@ from bitbandit_protocol.payloads.shared_round import SharedRound
 from bitbandit_protocol.payloads.trellis import Trellis, label_bases, trellis_of
 from bitbandit_protocol.rest.settings import Settings
 
-# With no `effort`: 10 bits for rounds of up to 1,024 agents, 9 up to 2,048, and 8 above.
-_DEFAULT_WINDOW_BITS = (20, 8, 10)
+# A barred action scores this many ranges below the rest: about what the bits to patch it earn.
+_PATCH_RANGES = 4
 _NOBODY_KEEPS = np.zeros(0, np.int32), np.zeros(0, np.float32), np.zeros(0, np.int32)
 
 
@@ -41,9 +41,9 @@ class TrellisScheme(Scheme):
         return True
 
     def adjusted(self, setup: Setup, settings: Settings) -> Setup:
-        effort = settings.effort
-        window_bits = (0, 2 * effort + 6, 2 * effort + 6) if effort else _DEFAULT_WINDOW_BITS
-        return replace(setup, window_bits=window_bits)
+        if not (effort := settings.effort):
+            return setup
+        return replace(setup, window_bits=(0, 2 * effort + 6, 2 * effort + 6))
 
     def encode(self, given: EncoderInput) -> Encoded:
         shared, scores = given.shared, given.scores()
@@ -65,6 +65,10 @@ def _for_a_fleet(shared: SharedRound, scores: Scores, keeping: Keeping) -> Encod
 
 
 def _path(shared: SharedRound, draws: Floats, groups: Integers, kept: Kept) -> Encoded:
+    if draws.min() < BARRED / 2:
+        least = draws.min(where=draws > BARRED / 2, initial=np.inf)
+        floor = least - np.float32(_PATCH_RANGES * (draws.max() - least) + 1e-3)
+        draws, kept = np.maximum(draws, floor), (kept[0], np.maximum(kept[1], floor), kept[2])
     trellis, writer = trellis_of(shared), BitWriter(shared.allowance_bytes)
     labels, firsts = _labels(trellis)
     writer.write_flags(
@@ -81,7 +85,7 @@ def _exact(shared: SharedRound, wanted: Integers) -> Encoded | None:
         mode = Mode(Table.TRACKED)
         payload, written = write_indices(shared, mode, wanted.take(agent_order(shared)))
         if written == shared.agents and len(payload) <= room:
-            return Encoded(Kind.INDICES, payload)
+            return Encoded(Kind.CLUSTER, payload)
     return Encoded(Kind.RAW, write_raw(shared, wanted)) if raw_size == room else None
 
 
