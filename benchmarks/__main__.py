@@ -9,6 +9,7 @@ NAMES = (
     "fleets",
     "roads",
     "reward_budget",
+    "catalogue",
     "speed",
     "rest",
     "growth",

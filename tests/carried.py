@@ -52,14 +52,15 @@ class Carried:
             with suppress(Refusal):
                 end.receive(bytes(data), self.now, carried=True)
 
-    def decide(self, contexts, ids=None):
+    def decide(self, contexts, ids=None, exclude=None):
         """The round's record, and its messages."""
-        record = self.maker.decide("b", RoundRequest.checked(contexts, ids), None, self.now).record
+        request = RoundRequest.checked(contexts, ids, "default", exclude)
+        record = self.maker.decide("b", request, None, self.now).record
         return record, list(map(b64decode, views.round_view(record, True, LinkKey())["messages"]))
 
-    def play(self, contexts, ids=None):
+    def play(self, contexts, ids=None, exclude=None):
         """The round as the controller serves it, if it does. It must be as it was decided."""
-        record, messages = self.decide(contexts, ids)
+        record, messages = self.decide(contexts, ids, exclude)
         for message in messages:
             self.carry(self.controller, message)
         with suppress(Unknown):

@@ -71,3 +71,24 @@ def shop_regret(seed, told, bits=5, scheme="cluster", rounds=150, **world):
     shop = Shop(seed, told, **world)
     bandit = LocalBandit(actions=shop.actions(), bits_per_agent=bits, scheme=scheme, seed=seed)
     return shop.regret(bandit, rounds)
+
+
+def regret_after_replacing(seed, count, scheme="cluster"):
+    """Of 1,000 actions, as many poor ones are replaced. The next 10 rounds, and the bytes sent."""
+    random, names = np.random.default_rng(seed), [f"item-{number}" for number in range(1000)]
+    means = random.uniform(0, 0.5, (8, 1000))
+    means[np.arange(8), 500 + random.permutation(500)[:8]] = 0.8
+    bandit = LocalBandit(actions=names, bits_per_agent=2, scheme=scheme, seed=seed)
+    regrets, sent_bytes = [], 0
+    for number in range(70):
+        if number == 60:
+            for new in range(count):
+                names[37 * new] = f"new-{new}"
+            before = bandit.meter.setup_bytes
+            bandit.configure(actions=names)
+            sent_bytes = bandit.meter.setup_bytes - before
+        contexts = random.integers(8, size=1000)
+        earned = means[contexts, (decision := bandit.decide(contexts)).action_indices]
+        bandit.reward(decision.round, random.random(1000) < earned)
+        regrets.append((0.8 - earned).sum())
+    return sum(regrets[60:]), sent_bytes

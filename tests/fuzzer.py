@@ -22,6 +22,7 @@ from bitbandit_protocol.link.budgeted import Totals, budgeted_reports, tally_rep
 from bitbandit_protocol.link.checks import CHECK_BYTES, check_of, digest
 from bitbandit_protocol.link.control import (
     MERGE_PREFIX,
+    Amendment,
     Bundle,
     ExtendedType,
     Lack,
@@ -46,6 +47,7 @@ from bitbandit_protocol.payloads import cluster, indices
 from bitbandit_protocol.payloads.codebook import Centroid, Codebook
 from bitbandit_protocol.payloads.decoding import decode, first_state, unpack_state
 from bitbandit_protocol.payloads.fleet import Fleet
+from bitbandit_protocol.payloads.guard import Guard, Patch, one_for_all
 from bitbandit_protocol.payloads.membership import read_members, write_members
 from bitbandit_protocol.payloads.moves import TABLES, MoveMode, write_moves
 from bitbandit_protocol.payloads.raw import write_raw
@@ -110,7 +112,7 @@ class Sample:
         return [SetupFrame(setup, number).pack(), state, retire if number % 2 else resume.pack()]
 
     def fleet_frames(self) -> list[bytes]:
-        """Ids, members, a bundle of those, a part of that, and word of a lack."""
+        """Ids, members, a bundle of those, a part of that, an amendment, and word of a lack."""
         setup, number, agents = self.shared.setup, self.shared.round, self.shared.agents
         joiners = Joiners.of(
             setup.handle, RosterMark(number, 0, 0), [f"é{n}" for n in range(2 * agents)]
@@ -118,7 +120,9 @@ class Sample:
         members = write_members(setup, number, None, joiners.after, np.arange(agents) * 2)
         frames = [roster_frame(joiners), roster_frame(members)]
         lack = Lack.of(ExtendedType.LACKS_IDS, setup.handle, self.frame).pack()
-        return [*frames, bundle := Bundle(frames).pack(), in_parts(bundle, 11)[0], lack]
+        amended = replace(setup, actions=(*setup.actions[1:], "new"), version=setup.version + 1)
+        amendment = Amendment.of(SetupFrame(amended, number), setup).pack()
+        return [*frames, bundle := Bundle(frames).pack(), in_parts(bundle, 11)[0], amendment, lack]
 
 
 @dataclass
@@ -159,7 +163,6 @@ def _setup(random: Random, handle: int) -> Setup:
         fallback=random.choice((None, None, count - 1)),
         holdout_parts=holdout,
         uniform_actions=tuple(range(0, count, 2)) if holdout else (),
-        window_bits=(20, 8, 10),
     )
 
 
@@ -202,8 +205,24 @@ def _cluster_payload(random: Random, shared: SharedRound, change: bytes) -> byte
     return writer.to_bytes()
 
 
+def _guarded_payload(random: Random, shared: SharedRound) -> bytes:
+    def flags(count: int, share: float) -> np.ndarray:
+        return np.array([random.random() < share for _ in range(count)], bool)
+
+    count = shared.action_count
+    patch = Patch(random.randrange(count), flags(shared.agents, 0.03))
+    is_open = flags(count, 0.9) | (np.arange(count) == 0) if random.random() < 0.7 else None
+    kind = random.choice((Kind.TRELLIS, Kind.MOVES if shared.state.fleet else Kind.CLUSTER))
+    guard = Guard(kind, is_open, flags(len(shared.setup.uniform_actions), 0.9), (patch,))
+    if len(packed := guard.pack(shared.setup)) >= shared.allowance_bytes:
+        return one_for_all(shared, 0) if shared.allowance_bytes else packed
+    return packed + _payload(random, guard.inside(shared, len(packed)), kind, b"")
+
+
 def _payload(random: Random, shared: SharedRound, kind: Kind, change: bytes) -> bytes:
-    if kind in (Kind.CLUSTER, Kind.CHANGE):
+    if kind == Kind.GUARDED:
+        return _guarded_payload(random, shared)
+    if kind in (Kind.CLUSTER, Kind.CHANGE) and isinstance(shared.state.model, Codebook):
         return _cluster_payload(random, shared, change if kind == Kind.CHANGE else b"")
     if kind == Kind.TRELLIS:
         return random.randbytes(shared.allowance_bytes)
@@ -238,12 +257,10 @@ def corpus(random: Random, bandits: int) -> list[Sample]:
             agents = random.choice((1, 2, 10, 33, 100, 300, *[state.agents or 100] * 3))
             is_fleet = handle % 4 == 1 and not setup.format_one and cited != FROM_SETUP
             if is_fleet and not state.fleet:
-                state = replace(
-                    state, fleet=Fleet.empty(len(setup.actions)).resized(state.agents, setup)
-                )
+                state = replace(state, fleet=Fleet.empty(len(setup.actions)).resized(state.agents))
             shared = shared_round(setup, number, agents, state, cited)
             own = [Kind.TRELLIS, Kind.EXACT if setup.format_one else Kind.CLUSTER]
-            own += [Kind.MOVES] * is_fleet
+            own += [Kind.MOVES] * is_fleet + [Kind.GUARDED] * (not setup.format_one)
             if isinstance(model := state.model, Codebook):
                 own = [Kind.CHANGE] if model.pending else [Kind.CLUSTER, Kind.CHANGE]
                 change = change if model.pending else _change(random, model)
@@ -395,7 +412,7 @@ def frame_cases(random: Random, samples: list[Sample]) -> Iterator[Case]:
     while True:
         sample, frame, controls = random.choice(prepared)
         if random.random() < 0.3:
-            (frame,) = random.choices(controls, (5, 5, 1, 2, 2, 1, 1, 1))
+            (frame,) = random.choices(controls, (5, 5, 1, 2, 2, 1, 1, 2, 1))
         yield damaged(random, sample, frame), partial(_read_frame, sample)
 
 

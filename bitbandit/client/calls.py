@@ -19,6 +19,7 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from bitbandit.decision import Decision
 from bitbandit.files.replacing import replacing
+from bitbandit.files.whole import File
 from bitbandit.frames import as_contexts
 from bitbandit.logs.plan_report import Plan
 from bitbandit_protocol import backoff
@@ -130,7 +131,7 @@ class Service:
 def restore(service: Service, path: Path, name: str | None, replace: bool) -> Call[str]:
     """Returns the name of the file's first bandit."""
     options: Json = {"repeatable": False, "name": name, "replace": replace}
-    reply = yield from service.json("POST", "/v1/restore", path.read_bytes(), **options)
+    reply = yield from service.json("POST", "/v1/restore", File.at(path).data, **options)
     if not reply["restored"]:
         raise Invalid(f"{path} holds no bandit")
     return str(reply["restored"][0])

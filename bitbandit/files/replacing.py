@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from bitbandit_protocol.errors import Invalid
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
@@ -13,5 +15,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         with partial.open("wb") as file:
             yield file
         partial.replace(path)
+    except OSError as error:
+        raise Invalid(f"{path}: {error.strerror}") from None
     finally:
         partial.unlink(missing_ok=True)

@@ -4,11 +4,9 @@ import csv
 import gzip
 import io
 import os
-import sys
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -16,27 +14,11 @@ import polars as pl
 from bitbandit.files.delimited import read_delimited
 from bitbandit.files.records import read_json, table_of_columns, table_of_records
 from bitbandit.files.table import Table, column_key, row_numbers
+from bitbandit.files.whole import File
 from bitbandit.frames import columns_of, is_frame
 from bitbandit_protocol.errors import Invalid
 
 _FRAME = "the table"
-
-
-@dataclass(frozen=True)
-class File:
-    """Read once and whole, since a pipe cannot be read again."""
-
-    name: str
-    data: bytes
-
-    @classmethod
-    def at(cls, path: str | os.PathLike[str]) -> "File":
-        try:
-            if os.fspath(path) == "-":
-                return cls("standard input", sys.stdin.buffer.read())
-            return cls(os.fspath(path), Path(path).read_bytes())
-        except OSError as error:
-            raise Invalid(f"{path}: {error.strerror}") from None
 
 
 def opened(given: Any) -> Any:

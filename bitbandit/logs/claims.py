@@ -18,9 +18,14 @@ def checked_propensities(log: Log, uniform: bool) -> Floats:
         _check_weights(log, log.propensities)
         return log.propensities
     if not uniform:
+        if log.table.has("reward_status"):
+            raise Invalid(
+                "some rows of this export have no propensity; under trellis they have one only "
+                "if the bandit has a holdout, so set one"
+            )
         raise Invalid(
             "evaluation needs the chance that each action was logged with. Was logging uniform? "
-            "Then say so with --uniform; otherwise name the column with --propensity"
+            "Then say so (--uniform, or uniform=True); otherwise name the propensity column"
         )
     _check_uniform(log)
     return np.full(len(log.rewards), 1 / len(log.action_names))

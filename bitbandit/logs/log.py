@@ -12,7 +12,8 @@ from pydantic_core import to_json
 
 from bitbandit.files import cells
 from bitbandit.files.table import Table
-from bitbandit.files.tables import File, opened, read_table
+from bitbandit.files.tables import opened, read_table
+from bitbandit.files.whole import File
 from bitbandit.logs.log_contexts import contexts_in
 from bitbandit.logs.returns import Returns
 from bitbandit_decision_maker.learning.evidence import Evidence
@@ -104,10 +105,11 @@ class Log:
 
     @cached_property
     def rows_digest(self) -> str:
-        """The same for the same actions and rewards in the same order, however they were saved."""
-        digest = hashlib.sha256(to_json(self.action_names))
-        digest.update(self.actions.astype("<i2").data)
-        digest.update((self.rewards / (np.abs(self.rewards).max() or 1) + 0.0).astype("<f2").data)
+        """The same for the same actions and rewards, in any order and however they were saved."""
+        digest = hashlib.sha256(to_json(sorted(self.action_names)))
+        ranks = np.array(self.action_names, object).argsort().argsort().astype("<u4")
+        rewards = (self.rewards / (np.abs(self.rewards).max() or 1) + 0.0).astype("<f2")
+        digest.update(np.sort(ranks[self.actions] << 16 | rewards.view("<u2")).data)
         return digest.hexdigest()
 
     @property

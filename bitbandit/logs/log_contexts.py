@@ -18,6 +18,7 @@ from bitbandit_protocol.given_contexts import FeatureColumns, feature_value, pla
 _PLAIN_NUMBER = r"^\s*[+-]?((0|[1-9]\d*)([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?\s*$"
 # A lone column of whole numbers holds names, unless there are this many and they seldom repeat.
 _MANY_VALUES, _SELDOM = 100, 4
+_NEARLY_ALL = 0.75
 
 
 def contexts_in(
@@ -112,4 +113,7 @@ def _is_quantity(table: Table, title: str, learner: str, is_alone: bool) -> bool
         return 2 * numerals > len(values)
     is_sparse = len(values) > max(_MANY_VALUES, len(column) / _SELDOM)
     has_fractions = values.str.contains(r"[.,]\d*[1-9]").any()
-    return numerals == len(values) and (not is_alone or is_sparse or has_fractions)
+    if numerals < len(values):
+        # A few odd cells among measurements are read as numbers, or refused by row.
+        return numerals >= _NEARLY_ALL * len(values) and (is_sparse or has_fractions)
+    return not is_alone or is_sparse or has_fractions

@@ -52,7 +52,8 @@ class Plan(Report):
         notes = [self.advice]
         if self.verdict == "gain":
             notes += [
-                f"With {name}, the data shows no gain past {scheme['enough_bits']:g} bits."
+                f"With {name}, the data shows no gain past {scheme['enough_bits']:g} "
+                f"bit{'s' * (scheme['enough_bits'] != 1)}."
                 for name, scheme in self.schemes.items()
             ]
         if self.rests_on_a_model:

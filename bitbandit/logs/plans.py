@@ -8,6 +8,7 @@ import numpy as np
 from bitbandit.logs.log import ColumnNames, Columns, Log, read_log
 from bitbandit.logs.plan_report import Plan
 from bitbandit_decision_maker.analysis import planning
+from bitbandit_decision_maker.analysis.cells import is_past_chance
 from bitbandit_decision_maker.analysis.gain import Gain
 from bitbandit_decision_maker.bandit import AGENTS_IF_UNKNOWN, Bandit
 from bitbandit_decision_maker.learning.evidence import Evidence
@@ -19,6 +20,7 @@ from bitbandit_protocol.rest.settings import Settings
 
 # A few rows may have a smaller propensity than the rest. They do not set the level of thinning.
 _LEAST_QUANTILE = 0.002
+_FEWEST_ROWS = 20
 
 
 def plan(
@@ -64,7 +66,9 @@ def gain_in(log: Log, given: dict[str, Any]) -> tuple[Gain, Settings]:
     bandit = Bandit("plan", 0, settings := Settings.checked(defaults | given), registry=installed())
     log.check_fits(settings.actions, bandit.learner.unbounded)
     is_weighted = log.propensities is not None and np.ptp(log.propensities)
-    views = [log, _thinned(log)] if is_weighted else [log]
+    views = [log]
+    if is_weighted:
+        views = [_thinned(log)] if _rewards_follow_propensities(log) else [log, _thinned(log)]
     return planning.gain_in_logs([_as_known_to(bandit, each) for each in views], bandit), settings
 
 
@@ -84,6 +88,20 @@ def _thinned(log: Log) -> Log:
     assert log.propensities is not None
     least = np.quantile(log.propensities, _LEAST_QUANTILE, method="lower")
     return log.only(np.random.default_rng(0).random(len(log.rewards)) * log.propensities <= least)
+
+
+def _rewards_follow_propensities(log: Log) -> bool:
+    """Within cells, as when the policy and the rewards both drift. Plain means then mislead."""
+    assert log.propensities is not None
+    cells = log.contexts.of_agent.astype(np.int64) * len(log.action_names) + log.actions
+    _, cells, sizes = np.unique(cells, return_inverse=True, return_counts=True)
+    rewards, chances = (
+        each - (np.bincount(cells, each) / sizes)[cells] for each in (log.rewards, log.propensities)
+    )
+    products = rewards * chances * (np.abs(chances) > 1e-9)
+    sums, squares = np.bincount(cells, products), np.bincount(cells, products**2)
+    statistics = sums[used := (squares > 0) & (sizes >= _FEWEST_ROWS)] ** 2 / squares[used]
+    return is_past_chance(statistics.sum(), len(statistics))
 
 
 def _as_known_to(bandit: Bandit, log: Log) -> Evidence:

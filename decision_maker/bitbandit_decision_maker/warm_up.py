@@ -25,13 +25,14 @@ def warm_up() -> None:
     numbers = np.arange(600) % 7
     plays = [(choice, Contexts.checked(numbers)) for choice in choices]
     objects = Contexts.checked([{"kind": str(n), "size": n} for n in numbers.tolist()])
-    described = {"learner": "pooled", "actions": {n: {"kind": n % 2} for n in range(8)}}
-    for choice, contexts in [*plays, ({"learner": "pooled"}, objects), (described, objects)]:
+    described = {"learner": "pooled", "actions": {n: {"kind": str(n % 2)} for n in range(8)}}
+    plays += [({"learner": "pooled"}, objects), (described, objects), (described, plays[0][1])]
+    for choice, contexts in plays:
         base = {"actions": list(range(8)), "bits_per_agent": 0.7, "seed": 0, "learner": "thompson"}
         bandit = Bandit("warm-up", 0, Settings.checked(base | choice))
         bandit.open_channel(DEFAULT_CONTROLLER, 0)
         for _ in range(3):
             record = bandit.decide(RoundRequest(contexts), 0)
-            rewards = (record.actions == contexts.of_agent).astype(float)
+            rewards = (record.actions % 2 == contexts.of_agent % 2).astype(float)
             bandit.reward(record, Said(rewards), 0)
         bandit.learner.policy(contexts.table, bandit.live, 1, 0)

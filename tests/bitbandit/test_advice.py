@@ -100,6 +100,36 @@ def test_a_plan_for_numeric_features():
     assert 0 < known.low < 0.2 < known.high < 0.4
 
 
+@pytest.mark.parametrize("pattern", ["store number", "checkerboard"])
+def test_a_pattern_that_the_model_misses_is_not_taken_for_no_gain(pattern):
+    random, rows = np.random.default_rng(0), 60_000
+    store, x, y = random.integers(200, size=rows), *random.random((2, rows))
+    best = store % 2 if pattern == "store number" else (4 * x // 1 + 4 * y // 1) % 2
+    actions = random.integers(2, size=rows)
+    rewards = random.random(rows) < 0.3 + 0.3 * (actions == best)
+    frame = pl.DataFrame({"store": store, "x": x, "y": y, "action": actions, "reward": rewards})
+    gain = gain_of(frame, context="store,x,y")
+    assert 0.05 < gain.low < 0.15 < gain.high
+
+
+def test_a_policy_and_a_rate_that_drift_together_invent_no_gain():
+    random, rows = np.random.default_rng(0), 40_000
+    contexts, is_late = random.integers(2, size=rows), np.arange(rows) >= rows / 2
+    chances = np.where(contexts == is_late, 0.9, 0.1)
+    actions = 1 * (random.random(rows) < chances)
+    frame = pl.DataFrame({"context": contexts, "action": actions}).with_columns(
+        reward=random.random(rows) < 0.2 + 0.3 * is_late, p=np.where(actions, chances, 1 - chances)
+    )
+    assert gain_of(frame, context="context", propensity="p").low == 0
+
+
+def test_one_odd_cell_does_not_turn_measurements_into_categories(tmp_path):
+    text = feature_log(500).write_csv()
+    (file := tmp_path / "log.csv").write_text(text + "41 years,20000,1,true\n")
+    with pytest.raises(Invalid, match="41 years"):
+        bitbandit.plan(file, context="age,income")
+
+
 def test_claims_of_a_log_are_checked():
     skewed = pl.DataFrame({"action": ["a"] * 900 + ["b"] * 100, "reward": 1, "p": 0.5})
     with pytest.raises(Invalid, match="'a' has 900 rows, and 'b' has 100"):
@@ -121,8 +151,8 @@ def test_real_logs_with_rare_clicks():
     assert silent.inverse_propensity.value == 0
     assert 0.01 < silent.inverse_propensity.high < 0.04
     (bandit := LocalBandit(actions=range(80), bits_per_agent=2)).learn(path, **OBD)
-    # The same rows, saved in another way.
-    own = bitbandit.evaluate(pl.read_csv(path), bandit, uniform=True, **OBD)
+    # The same rows, saved in another way and order.
+    own = bitbandit.evaluate(pl.read_csv(path).sort("item_id"), bandit, uniform=True, **OBD)
     assert own.cross_fitted
     assert own.doubly_robust.low < 0.0038 and own.doubly_robust.value < 0.02
     assert not bitbandit.evaluate(

@@ -95,3 +95,4 @@ def test_the_ad_example(rig):
         [sys.executable, ROOT / "examples/ad_placement.py", *urls(rig)], text=True
     )
     assert float(output.split("lift: ")[1].partition("%")[0]) > 2
+    assert "wine shown to children: 0 times" in output

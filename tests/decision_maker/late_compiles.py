@@ -7,7 +7,7 @@ import numba
 import numpy as np
 
 from bitbandit import LocalBandit
-from bitbandit_decision_maker.analysis.planning import plan
+from bitbandit_decision_maker.analysis.planning import gain_known_to, plan
 from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_decision_maker.warm_up import warm_up
 
@@ -61,6 +61,11 @@ for scheme in schemes[:2]:
         fallback_action=0,
     )
     bandit.reward(1, bandit.decide(np.arange(20_000) % 3).action_indices % 2)
+    kinds = {action: {"kind": action % 3, "name": str(action % 4)} for action in range(1, 30)}
+    bandit.configure(actions={0: {}} | kinds)
+    for number in range(2, 30):
+        decision = bandit.decide(np.arange(900) % 3, exclude=[[2], [3], []] * 300)
+        bandit.reward(number, decision.action_indices % 3 == np.arange(900) % 3)
 maker = bandit.decision_maker
-plan(maker.learner.as_evidence(maker.live, 1), bandit.settings, agents=500)
+plan(gain_known_to(maker), bandit.settings, agents=500)
 print(len(warm) > 10, sorted(signatures() - warm))

@@ -25,6 +25,9 @@ NAME = "ads"
 NO_ANSWER = (ConnectionError, Unavailable)
 WAIT_SECONDS = 10
 
+# Long enough for a change of actions to go as an amendment.
+_ACTIONS = [f"action-{letter}" for letter in "abcdef"]
+
 
 class Callers:
     def __init__(self, fate, folder):
@@ -48,8 +51,11 @@ class Callers:
         schemes = ["cluster", "cluster", "trellis", "marginal", "perfect", "paper-cluster"]
         capped = fate.strikes("split reports")
         scheme = fate.choice(schemes[: 4 if capped else 5 if external else 6])
+        actions, may_bar = fate.sample(_ACTIONS, fate.randint(2, 4)), scheme in schemes[:3]
         return {
-            "actions": fate.sample("abcdef", fate.randint(2, 4)),
+            "actions": actions,
+            "barred": {"x": actions[-1:]} if may_bar and fate.random() < 0.3 else {},
+            "fallback_action": actions[0] if may_bar else None,
             "bits_per_agent": 2 if scheme == "perfect" else fate.choice((0.3, 1.1, 2, 6)),
             "scheme": scheme,
             "max_frame_bytes": fate.choice((10, 14)) + self.key.tag_bytes if capped else None,
@@ -90,9 +96,8 @@ class Callers:
         """Strangers, or a fleet: by position, or by ids of which some have come or gone."""
         fate, agents, key = self.fate, self.agents, f"key-{len(self.fate.trace)}"
         if agents == "strangers" or fate.random() < 0.05:
-            return self._play(
-                RoundRequest.checked(fate.choices("xyz", k=fate.choice((1, 4, 4, 24)))), key
-            )
+            contexts = fate.choices("xyz", k=fate.choice((1, 4, 4, 24)))
+            return self._play(RoundRequest.checked(contexts), key)
         fate.note(f"fleet by {agents}")
         if agents == "position":
             return self._play(RoundRequest.checked([*"xyz"] * fate.choice((8, 8, 8, 2))), key)
@@ -139,6 +144,9 @@ class Callers:
         require(number > max(life.rounds, default=0), "retry", "played", number, "for", key)
         actions = [record.setup.actions[action] for action in record.actions]
         require({*actions} <= {*life.settings["actions"]}, "agreement", "retired action", actions)
+        pairs = zip(record.contexts.agent_names(), actions, strict=True)
+        bars = life.settings["barred"]
+        require(not any(a in bars.get(c, ()) for c, a in pairs), "agreement", "barred action")
         sealed = self.key.seal(record.frame, binding(record.setup, number))
         contexts, at = record.contexts.agent_names(), len(self.fate.trace)
         played = Played(number, key, request, contexts, actions, record.frame, sealed, at)

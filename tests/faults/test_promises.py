@@ -1,10 +1,15 @@
+import shutil
+
 import pytest
 
 from bitbandit_controller.store.holdings import StoredHoldings
 from bitbandit_decision_maker.round import ledger
 from bitbandit_decision_maker.store import histories
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
+from bitbandit_protocol.errors import Pruned
 from bitbandit_protocol.link.reports import Report
+from bitbandit_protocol.link.tags import LinkKey
+from tests.carried import Carried
 from tests.faults.promises import BrokenPromise
 from tests.faults.schedule import FAULT_RATES, run
 
@@ -49,8 +54,22 @@ def test_a_removed_safeguard_is_caught(monkeypatch, owner, name, stand_in, promi
             run(seed)
 
 
-def test_a_restore_shows_when_the_lost_rounds_were_under_a_later_set_up():
-    assert run(4785).counts["decision maker restored"]
+def test_a_restore_shows_when_the_lost_rounds_were_under_a_later_set_up(tmp_path):
+    def restart(change):
+        link.maker.database.close()
+        change()
+        link.maker = DecisionMaker(tmp_path / "maker", [], LinkKey())
+
+    (link := Carried(tmp_path)).play(["x"] * 8)
+    restart(lambda: shutil.copytree(tmp_path / "maker", tmp_path / "copy"))
+    link.decide(["x"] * 8)
+    link.maker.configure("b", {"bits_per_agent": 2})
+    assert link.play(["x"] * 8).number == 3
+    shutil.rmtree(tmp_path / "maker")
+    restart(lambda: (tmp_path / "copy").rename(tmp_path / "maker"))
+    with pytest.raises(Pruned):
+        link.controller.receive(link.decide(["y"] * 8)[1][-1], 0, carried=True)
+    link.close()
 
 
 def test_a_seed_replays_identically():

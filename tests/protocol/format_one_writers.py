@@ -17,7 +17,7 @@ from bitbandit_protocol.payloads.format_one import _alphabets
 from bitbandit_protocol.payloads.shared_round import SharedRound
 
 PRESET_PAYLOAD = b"\0"
-_KIND_NUMBERS = {Kind.EXACT: 6, Kind.PRESET: 7}
+_KIND_NUMBERS = {Kind.CLUSTER: 3, Kind.EXACT: 6, Kind.PRESET: 7}
 
 
 def header(setup: Setup, kind: Kind, agents: int, number: int, cited: int) -> bytes:

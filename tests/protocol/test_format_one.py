@@ -18,7 +18,7 @@ from bitbandit_protocol.payloads.decoding import unpack_state
 from tests.protocol import format_one_writers
 
 _B = Setup(1, 5, 0, 1, "b", "c", 7, tuple("01234567"), StateKind.CODEBOOK, 3.0)
-_B = replace(_B, keep_rounds=100, notice_ms=0, format_one=True)
+_B = replace(_B, keep_rounds=100, notice_ms=0, format_one=True, window_bits=(0, 0, 0))
 SETUPS = {
     "b": _B,
     "t": replace(

@@ -43,12 +43,9 @@ def test_the_page_gives_each_modes_top_five_bits():
 
 
 @pytest.mark.parametrize("table", Table)
-@pytest.mark.parametrize(
-    ("rest_samples", "fallback", "expected"),
-    [(False, None, 3), (False, 2, 3), (True, None, 5), (True, 2, 2)],
-)
-def test_agents_with_no_index_join_the_first_or_sample(table, rest_samples, fallback, expected):
-    shared = a_round(4, 64, 4, fallback=fallback)
+@pytest.mark.parametrize(("rest_samples", "expected"), [(False, 3), (True, 5)])
+def test_agents_with_no_index_join_the_first_or_sample(table, rest_samples, expected):
+    shared = a_round(4, 64, 4)
     payload, written = write_indices(shared, Mode(table, rest_samples), np.array([3] + [1] * 63))
     clusters = read_indices(shared, payload).clusters[agent_order(shared)]
     assert clusters[:written].tolist() == [3] + [1] * (written - 1)

@@ -36,7 +36,7 @@ KINDS = {kind.name.lower() for kind in (*Kind, *ControlType) if kind < 8} - {
     "merge",
     "extended",
 }
-KINDS |= {"joiners", "members", "bundle", "lack", "part"}
+KINDS |= {"joiners", "members", "bundle", "lack", "part", "amendment"}
 
 
 def test_the_file_is_what_the_code_writes():
@@ -74,11 +74,11 @@ def test_range_coded_symbols(row):
 def check_frame(controller, vector, frame):
     """Returns what the frame's tag is bound to."""
     served, message = controller.receive(frame), read_frame(frame)
-    (setup,) = controller.receiver.setups
+    setup = controller.receiver.setups[-1]
     match vector["kind"]:
-        case "setup":
+        case "setup" | "amendment":
             assert json.loads(json.dumps(asdict(setup))) == vector["setup"]
-            assert message.current_round == vector["current_round"]
+            assert getattr(message, "current_round", None) == vector.get("current_round")
             assert setup.digest == vector["digest"]
             return SELF_CONTAINED
         case "retire":

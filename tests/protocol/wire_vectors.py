@@ -15,6 +15,7 @@ from bitbandit_protocol.link.budgeted import Totals, budgeted_reports, tally_rep
 from bitbandit_protocol.link.checks import frame_digest
 from bitbandit_protocol.link.control import (
     MERGE_PREFIX,
+    Amendment,
     Bundle,
     ExtendedType,
     Lack,
@@ -34,8 +35,10 @@ from bitbandit_protocol.link.rosters import Joiners, RosterMark
 from bitbandit_protocol.link.setup import Fork, Setup, StateKind
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.payloads import cluster
+from bitbandit_protocol.payloads.carrying import carried
 from bitbandit_protocol.payloads.codebook import Centroid, Codebook
 from bitbandit_protocol.payloads.decoding import decode, first_state
+from bitbandit_protocol.payloads.guard import Guard, Patch, one_for_all
 from bitbandit_protocol.payloads.indices import Mode, Table, bounds_of, write_indices
 from bitbandit_protocol.payloads.marginal import Marginal
 from bitbandit_protocol.payloads.membership import write_members
@@ -99,6 +102,16 @@ class Script:
             ),
             state_after=self.states[number].packed.hex(" "),
         )
+
+    def amend(self, shows, actions):
+        base, number = self.setup, self.newest
+        self.setup = replace(
+            base, actions=actions, version=base.version + 1, first_round=number + 1
+        )
+        self.states[number] = carried(self.states[number], base, self.setup)
+        frame = Amendment.of(SetupFrame(self.setup, number), base).pack()
+        meaning = {"setup": asdict(self.setup), "digest": self.setup.digest}
+        self.add("amendment", shows, frame, SELF_CONTAINED, **meaning)
 
     def ids(self, shows, before, ids):
         joiners = Joiners.of(self.setup.handle, before, ids)
@@ -226,7 +239,7 @@ def _shares():
 
 
 def _trellis():
-    script = Script(handle=2, token=6, name="t", bits_per_agent=1.5, window_bits=(20, 8, 10))
+    script = Script(handle=2, token=6, name="t", bits_per_agent=1.5, window_bits=(22, 10, 12))
     script.round("the first shares", Kind.TRELLIS, 1, 10, _given("b53c"))
     script.round("shares that have moved", Kind.TRELLIS, 2, 20, _given("0f1e2d3c"))
     return script
@@ -252,11 +265,9 @@ def _options():
     script = Script(handle=4, token=8, name="h", fallback=2, **fields, **uniform)
     script.round("the fallback, and uniform play", Kind.RAW, 1, 40, _given(""))
     write = _indices("1221" * 10, rest_samples=True)
-    script.round("the frame cap, and a reserve", Kind.CLUSTER, 2, 40, write)
+    script.round("the frame cap", Kind.CLUSTER, 2, 40, write)
     write = _moves(range(40), "12" * 20, level=0)
-    script.round(
-        "a cut in moves, with a fallback", Kind.MOVES, 4, 40, write, 2, are=AgentsAre.POSITIONS
-    )
+    script.round("a cut in moves", Kind.MOVES, 4, 40, write, 2, are=AgentsAre.POSITIONS)
     script.round("a high level", Kind.MOVES, 5, 40, _moves([30], "1", level=9))
     script.round("an empty payload in a fleet", Kind.RAW, 6, 40, _given(""))
     script.round("a new salt", Kind.RAW, 3, 40, _given(""), 2, salt=0xBEEF)
@@ -293,7 +304,7 @@ def _moves(places, clusters, level=2, table=Table.TRACKED, pins=False):
 
 
 def _fleet():
-    script = Script(handle=7, token=11, name="f", window_bits=(20, 8, 10))
+    script = Script(handle=7, token=11, name="f")
     script.round(
         "positions begin", Kind.MOVES, 1, 12, _moves([1, 2], "30"), are=AgentsAre.POSITIONS
     )
@@ -337,6 +348,31 @@ def _fleet():
     )
     for part in in_parts(frames[0], 22):
         script.add("part", "a cap of 22", part, SELF_CONTAINED, whole=frames[0].hex(" "))
+    return script
+
+
+def _guarded(guard, write):
+    def both(shared):
+        packed = guard.pack(shared.setup)
+        return packed + write(guard.inside(shared, len(packed)))
+
+    return both
+
+
+def _catalogue():
+    uniform = {"holdout_parts": 16384, "uniform_actions": (0, 1, 2)}
+    script, flags = Script(handle=11, token=14, name="g", **uniform), lambda text: _digits(text) > 0
+    guard = Guard(Kind.CLUSTER, flags("1011"), None, (Patch(0, flags("0" * 22 + "10")),))
+    script.round(
+        "an action shut, and a patch", Kind.GUARDED, 1, 24, _guarded(guard, _indices("2" * 24))
+    )
+    script.round("one action for all", Kind.GUARDED, 2, 4, lambda shared: one_for_all(shared, 3))
+    write = _moves([0, 1, 2], "123")
+    script.round("a fleet", Kind.MOVES, 3, 24, write, are=AgentsAre.POSITIONS)
+    guard = Guard(Kind.MOVES, flags("1101"), flags("011"))
+    script.round("a narrower holdout", Kind.GUARDED, 4, 24, _guarded(guard, _moves([5], "2")))
+    script.amend("one action goes, and one comes", tuple("0234"))
+    script.round("citing a state of the old set-up", Kind.MOVES, 5, 24, _moves([], ""))
     return script
 
 
@@ -395,6 +431,7 @@ def text():
         _one_byte(),
         _capped(),
         _fleet(),
+        _catalogue(),
         _many_rewards(),
         _budgeted("r", 9, False),
         _budgeted("u", 10, True),

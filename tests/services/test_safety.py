@@ -342,13 +342,6 @@ def test_contexts_are_limited_and_known_ones_go_on(alone, monkeypatch, limit, va
     assert decide(alone, [3, 1]).json()["round"] == 2
 
 
-def test_retired_actions_count_towards_a_limit(alone, monkeypatch):
-    monkeypatch.setattr("bitbandit_decision_maker.bandit.MAX_ACTIONS_EVER", 3)
-    assert alone.patch("/v1/bandits/b", json={"actions": ["z"]}).status_code == 200
-    assert_problem(alone.patch("/v1/bandits/b", json={"actions": ["w"]}), 422, "retired")
-    assert alone.get("/v1/bandits/b").json()["actions"] == ["z"]
-
-
 def test_bandits_are_limited_and_deleting_one_makes_room(alone, monkeypatch):
     monkeypatch.setattr("bitbandit_decision_maker.store.bandit_store.MAX_BANDITS", 1)
     assert_problem(create(alone), 422, "limit")

@@ -102,6 +102,10 @@ def depends_on_context(counts: Floats) -> bool:
     counts = counts[counts.any(axis=1)][:, counts.any(axis=0)]
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0) / counts.sum())
     freedom = (len(counts) - 1) * (counts.shape[1] - 1)
-    excess = ((counts - expected) ** 2 / expected).sum() - freedom
-    # With little freedom the statistic is skewed, which the second term allows for.
+    return is_past_chance(((counts - expected) ** 2 / expected).sum(), freedom)
+
+
+def is_past_chance(chi_squared: float, freedom: int) -> bool:
+    """With little freedom the statistic is skewed, which the second term allows for."""
+    excess = chi_squared - freedom
     return bool(excess > _DEPENDENT_ERRORS * (2 * freedom) ** 0.5 + _DEPENDENT_ERRORS**2 * 2 / 3)

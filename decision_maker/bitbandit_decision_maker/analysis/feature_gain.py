@@ -1,14 +1,23 @@
 """The gain for objects that seldom come twice, so that only a model of their features can tell."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import combinations, islice
 
 import numpy as np
 
 from bitbandit_decision_maker.analysis.cells import Cells, depends_on_context
-from bitbandit_decision_maker.analysis.gain import Gain, HeldOut, best_of, negligible_gain
+from bitbandit_decision_maker.analysis.gain import (
+    Gain,
+    HeldOut,
+    best_of,
+    gain_by_context,
+    negligible_gain,
+)
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.learner import Learner
 from bitbandit_decision_maker.learning.pooled import PooledLearner
+from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.features import Features, mixed
 from bitbandit_decision_maker.round.lift import Z_95
 from bitbandit_protocol.arrays import Flags, Floats, Integers
@@ -16,9 +25,12 @@ from bitbandit_protocol.arrays import Flags, Floats, Integers
 _FOLDS = 4
 # A feature's values are put in this many bins, to see whether the log's actions depended on it.
 _BINS = 8
-# With no rows to test a model on, its gain may be off by this factor. A straight line through a
-# step, for one, finds under two thirds of the step's gain.
+# A coarse grouping's gain, or an untested model's, may be off by this factor. A straight line
+# through a step, for one, finds under two thirds of the step's gain.
 _MISFIT = 2.0
+# Groups of contexts differ in what they prefer if the sign of it is this many standard errors.
+_DIFFERING_ERRORS = 4.0
+_MOST_PAIRS = 45
 
 
 def gain_by_features(evidence: Evidence, allowed: Flags, unbounded: bool) -> Gain | None:
@@ -58,12 +70,37 @@ def gain_by_features(evidence: Evidence, allowed: Flags, unbounded: bool) -> Gai
     )
 
 
+def gain_by_groups(evidence: Evidence, allowed: Flags, unbounded: bool) -> Gain | None:
+    """What a model may miss: contexts grouped by the one or two features that matter most.
+
+    None if no grouping plainly matters, or if the log's actions depended on a feature.
+    """
+    features, width = evidence.table.features, allowed.shape[1]
+    if follows_a_feature(features, Cells.of(evidence, width).counts):
+        return None
+    binned, most = list(_groupings(features, _BINS)), evidence.counts.sum() / (4 * width)
+    pairs = (a * (b.max() + 1) + b for a, b in islice(combinations(binned, 2), _MOST_PAIRS))
+    found, surest = None, _DIFFERING_ERRORS
+    for keys in (*binned, *_groupings(features, None), *pairs):
+        groups = Contexts.checked(keys)
+        if len(groups.table) <= most:
+            variance, error = Cells.of(grouped := evidence.under(groups), width).interaction()
+            if variance > surest * error:
+                found, surest = (groups, grouped), variance / error
+    if not found:
+        return None
+    barred = _counts_by(found[0].of_agent, 1.0 * ~allowed) > 0
+    gain = gain_by_context(found[1], ~barred, unbounded)
+    return replace(gain, high=_MISFIT * gain.high, rests_on_a_model=True)
+
+
 def gain_by_learner(
     learner: Learner, seen: Evidence, live: Integers, allowed: Flags, round_number: int
 ) -> Gain:
     """From a learner's own model, for the contexts of `seen`.
 
-    Its errors may all lean one way, so they are added up and do not cancel.
+    Its errors may all lean one way, so they are added up and do not cancel. It cannot show that
+    there is no gain, since no rows are left in which to look for what it missed.
     """
     frequencies = seen.visits / seen.visits.sum()
     means, deviations = learner.estimates(seen.table, live, round_number)
@@ -78,7 +115,9 @@ def gain_by_learner(
     low = float((frequencies @ gaps - margins)[common].min())
     high = float((frequencies @ gaps + margins)[common].min())
     unresolved = _unresolved(frequencies, means, deviations, allowed)
-    return replace(gain, low=max(low, 0.0) / _MISFIT, high=_MISFIT * (high + unresolved))
+    return replace(
+        gain, low=max(low, 0.0) / _MISFIT, high=max(_MISFIT * (high + unresolved), negligible)
+    )
 
 
 def _unresolved(frequencies: Floats, means: Floats, deviations: Floats, allowed: Flags) -> float:
@@ -94,15 +133,18 @@ def _counts_by(groups: Integers, counts: Floats) -> Floats:
     return np.column_stack([np.bincount(groups, column) for column in counts.T])
 
 
-def follows_a_feature(features: Features, counts: Floats) -> bool:
-    """Whether the actions in `counts`, which is context by action, depended on any one feature."""
+def _groupings(features: Features, bins: int | None) -> Iterator[Integers]:
+    """Each context's group by each feature. With no `bins`, each number is a group of its own."""
     hashes = features.feature_hashes
     for feature in np.unique(hashes[hashes != 0]).tolist():
         rows, columns = (hashes == feature).nonzero()
         values = features.values[rows, columns]
-        bins = np.quantile(values, np.arange(1, _BINS) / _BINS).searchsorted(values)
+        edges = np.quantile(values, np.arange(1, bins) / bins) if bins else np.unique(values)
         keys = np.zeros(len(features), np.int64)
-        keys[rows] = mixed(features.term_hashes[rows, columns] + bins)
-        if depends_on_context(_counts_by(np.unique(keys, return_inverse=True)[1], counts)):
-            return True
-    return False
+        keys[rows] = mixed(features.term_hashes[rows, columns] + edges.searchsorted(values))
+        yield np.unique(keys, return_inverse=True)[1]
+
+
+def follows_a_feature(features: Features, counts: Floats) -> bool:
+    """Whether the actions in `counts`, which is context by action, depended on any one feature."""
+    return any(depends_on_context(_counts_by(each, counts)) for each in _groupings(features, _BINS))

@@ -7,7 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from bitbandit_decision_maker.analysis.feature_gain import gain_by_features, gain_by_learner
+from bitbandit_decision_maker.analysis.feature_gain import (
+    gain_by_features,
+    gain_by_groups,
+    gain_by_learner,
+)
 from bitbandit_decision_maker.analysis.gain import Gain, gain_by_context
 from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.learning.draws import Belief, drawn_scores
@@ -109,7 +113,11 @@ def gain_in_logs(logs: Sequence[Evidence], bandit: Bandit) -> Gain:
         allowed = ~bandit.barred_in(evidence.table)
         gains.append(gain_by_context(evidence, allowed, unbounded))
         if evidence.table.has_objects and len(evidence.table) > 1:
-            gains += filter(None, [gain_by_features(evidence, allowed, unbounded)])
+            by_model = gain_by_features(evidence, allowed, unbounded)
+            by_groups = gain_by_groups(evidence, allowed, unbounded)
+            if by_model and by_groups and by_groups.value > by_model.high:
+                by_model = None
+            gains += filter(None, [by_model, by_groups])
     return _surest(gains)
 
 
@@ -215,7 +223,8 @@ def _advice(gain: Gain) -> str:
             f"could add at most {gain.high:.2g}."
         )
     causes = [
-        f"The data is too thin: {gain.rewards:,.0f} rewards cannot tell what bits would earn."
+        f"The data is too thin: {gain.rewards:,.0f} reward{'s' * (gain.rewards != 1)} "
+        "cannot tell what bits would earn."
     ]
     if gain.means.shape[1] == 1:
         return f"{causes[0]} They are all of one action. Log other actions too, chosen at random."
@@ -226,10 +235,10 @@ def _advice(gain: Gain) -> str:
             f"{gain.unseen_share:.0%} of the pairs of context and action were never tried."
         )
     rows = max(gain.rows_needed, 2 * gain.rewards * (not gain.is_confounded))
-    amount = f"About {float(f'{rows:.2g}'):,.0f}" if math.isfinite(rows) else "More"
+    amount = f"At most about {float(f'{rows:.2g}'):,.0f}" if math.isfinite(rows) else "More"
     return (
         f"{' '.join(causes)} {amount} rows in which the action is chosen at random, as in a "
-        "holdout, would settle it. With fewer contexts or actions, fewer would do."
+        "holdout, would settle it. A large gain, or fewer contexts or actions, would take fewer."
     )
 
 

@@ -86,13 +86,15 @@ class Kin:
         cells, design = (residuals[:, tried], precisions[:, tried], total), self.design[tried]
         spreads, likelihood = _fitted(design, self.grouping, *cells)
         _, without = _fitted(design[:, :1], self.grouping[:1, :1], *cells)
-        in_use = np.count_nonzero(spreads.columns[1:] @ self.grouping[1:] > _LEAST_OWN_SHARE * total)
+        in_use = np.count_nonzero(
+            spreads.columns[1:] @ self.grouping[1:] > _LEAST_OWN_SHARE * total
+        )
         return spreads if likelihood - without > _CONVINCING_NATS + in_use / 2 else None
 
     def priors(
         self, spreads: Spreads, residuals: Floats, precisions: Floats
     ) -> tuple[Floats, Floats]:
-        """Each cell's residual as its context's other cells predict it, and that guess's variance."""
+        """Each cell's residual as its context's other cells predict it, and the variance."""
         used = spreads.columns > 1e-3 * spreads.columns.max()
         design = self.design[:, used] * np.sqrt(spreads.columns[used])
         means, variances = np.empty((2, *residuals.shape))
@@ -129,10 +131,16 @@ class Kin:
             return None
         certainty = sizes - weights + 1 / doubts
         adds = (levels * sizes - weights * left + guesses / doubts) / certainty
-        own = max(_variance(left - adds, precisions), _LEAST_OWN_SHARE * _variance(means, precisions), 1e-12)
+        own = max(
+            _variance(left - adds, precisions),
+            _LEAST_OWN_SHARE * _variance(means, precisions),
+            1e-12,
+        )
         if not spreads:
             return adds, 1 / certainty + own
-        tastes, variances = self.priors(spreads._replace(own=min(own, spreads.own)), means - adds, precisions)
+        tastes, variances = self.priors(
+            spreads._replace(own=min(own, spreads.own)), means - adds, precisions
+        )
         return adds + tastes, 1 / certainty + variances
 
     def _tastes(

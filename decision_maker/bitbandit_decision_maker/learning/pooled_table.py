@@ -140,7 +140,7 @@ class PooledTable(TabularLearner):
         round_number: int,
         fitted: tuple[float, float, float],
     ) -> tuple[Floats, float] | None:
-        """The prior that actions' attributes give, and how far it predicts better than the usual."""
+        """The prior that actions' attributes give, and how far to trust it over the usual one."""
         if not (self._likeness and len(panel)):
             return None
         kin, (zero, unit), size = self._likeness.among(live), self._units(), len(panel) + 1
