@@ -4,6 +4,9 @@
 # docker compose up --wait replica-1 replica-2
 #   starts two decision makers on PostgreSQL (ports 8010 and 8012), and their controller (8011)
 #
+# docker compose up --wait mqtt-controller
+#   starts Mosquitto, a decision maker (port 8020) and a controller (8021) that both dial out to it
+#
 # By default the services have no keys, so their ports are published on loopback only. Before you
 # publish them further, set BITBANDIT_API_KEY and BITBANDIT_LINK_KEY and remove --allow-keyless.
 # BITBANDIT_AGENT_KEY gives the controller an API key of its own.
@@ -30,6 +33,29 @@ x-health: &health
   # On a processor other than the one that built the image, the first start compiles the kernels.
   start_period: 300s
 
+x-decision-maker-health: &decision-maker-health
+  <<: *health
+  test:
+    - CMD
+    - python
+    - -c
+    - import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:8000/healthz")
+
+x-controller: &controller
+  <<: *container
+  build:
+    context: .
+    dockerfile: controller/Dockerfile
+  environment: *controller-keys
+  healthcheck:
+    <<: *health
+    test:
+      - CMD
+      - python
+      - -c
+      - import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:8001/healthz")
+  restart: unless-stopped
+
 x-replica: &replica
   <<: *container
   profiles: [replicas]
@@ -51,13 +77,7 @@ x-replica: &replica
       condition: service_healthy
     replica-controller:
       condition: service_healthy
-  healthcheck:
-    <<: *health
-    test:
-      - CMD
-      - python
-      - -c
-      - import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:8000/healthz")
+  healthcheck: *decision-maker-health
   restart: unless-stopped
 
 services:
@@ -76,17 +96,11 @@ services:
       - "127.0.0.1:8000:8000"
     volumes:
       - decision-maker-data:/data
-    healthcheck:
-      <<: *health
-      test:
-        - CMD
-        - python
-        - -c
-        - import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:8000/healthz")
+    healthcheck: *decision-maker-health
     restart: unless-stopped
 
   controller:
-    <<: *container
+    <<: *controller
     command:
       - controller
       - --host=0.0.0.0
@@ -95,19 +109,10 @@ services:
       - --decision-maker-url=http://decision-maker:8000
       - --allow-keyless
       - --allowed-hosts=controller
-    environment: *controller-keys
     ports:
       - "127.0.0.1:8001:8001"
     volumes:
       - controller-data:/data
-    healthcheck:
-      <<: *health
-      test:
-        - CMD
-        - python
-        - -c
-        - import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:8001/healthz")
-    restart: unless-stopped
 
   demo:
     <<: *container
@@ -139,7 +144,7 @@ services:
 
   # A controller serves the bandits of one database, so the replicas have their own.
   replica-controller:
-    <<: *container
+    <<: *controller
     profiles: [replicas]
     command:
       - controller
@@ -149,19 +154,56 @@ services:
       - --decision-maker-url=http://replica-1:8000
       - --allow-keyless
       - --allowed-hosts=replica-controller
-    environment: *controller-keys
     ports:
       - "127.0.0.1:8011:8001"
     volumes:
       - replica-controller-data:/data
-    healthcheck:
-      <<: *health
-      test:
-        - CMD
-        - python
-        - -c
-        - import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:8001/healthz")
+
+  # It takes anyone, so its port is not published. Give it a login and TLS before you publish it.
+  broker:
+    image: eclipse-mosquitto:2
+    profiles: [mqtt]
+    command: [mosquitto, -c, /mosquitto-no-auth.conf]
     restart: unless-stopped
+
+  mqtt-decision-maker:
+    <<: *container
+    profiles: [mqtt]
+    command:
+      - decision-maker
+      - --host=0.0.0.0
+      - --port=8000
+      - --data-dir=/data
+      - --link=mqtt
+      - --broker-url=mqtt://broker:1883
+      - --allow-keyless
+    environment: *decision-maker-keys
+    ports:
+      - "127.0.0.1:8020:8000"
+    volumes:
+      - mqtt-decision-maker-data:/data
+    depends_on: [broker]
+    healthcheck: *decision-maker-health
+    restart: unless-stopped
+
+  mqtt-controller:
+    <<: *controller
+    profiles: [mqtt]
+    command:
+      - controller
+      - --host=0.0.0.0
+      - --port=8001
+      - --data-dir=/data
+      - --link=mqtt
+      - --broker-url=mqtt://broker:1883
+      - --allow-keyless
+    ports:
+      - "127.0.0.1:8021:8001"
+    volumes:
+      - mqtt-controller-data:/data
+    depends_on:
+      mqtt-decision-maker:
+        condition: service_healthy
 
   postgres:
     image: postgres:15
@@ -181,4 +223,6 @@ volumes:
   decision-maker-data:
   controller-data:
   replica-controller-data:
+  mqtt-decision-maker-data:
+  mqtt-controller-data:
   postgres-data:

@@ -20,6 +20,7 @@ NAMES = (
     "logs",
     "lossy",
     "thin_link",
+    "sites",
     "fuzz",
     "faults",
     "kills",

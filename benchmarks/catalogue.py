@@ -85,8 +85,8 @@ def measure() -> Iterator[Row]:
             str(told): f"{np.mean([shop_regret(s, told, bits, scheme) for s in SEEDS]):.0f}"
             for told in (None, "kinds", "noise")
         }
-    for options in (f"{each} -l {rate}" for each in EXPLORATIONS for rate in (0.02, 0.1, 0.5)):
-        regret = np.mean([_rivals_regret(seed, options) for seed in SEEDS[:3]])
+    for options in (f"{each} -l {rate}" for each in EXPLORATIONS for rate in (0.1, 0.5, 2, 8)):
+        regret = np.mean([_rivals_regret(seed, options) for seed in SEEDS])
         yield {"Vowpal Wabbit": options, "Regret": f"{regret:.0f}"}
     for scheme in SCHEMES:
         kept, changed = (

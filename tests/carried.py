@@ -56,7 +56,9 @@ class Carried:
         """The round's record, and its messages."""
         request = RoundRequest.checked(contexts, ids, "default", exclude)
         record = self.maker.decide("b", request, None, self.now).record
-        return record, list(map(b64decode, views.round_view(record, True, LinkKey())["messages"]))
+        return record, list(
+            map(b64decode, views.round_view(record, True, self.maker.key_for)["messages"])
+        )
 
     def play(self, contexts, ids=None, exclude=None):
         """The round as the controller serves it, if it does. It must be as it was decided."""

@@ -26,6 +26,7 @@ from bitbandit_protocol.link.control import (
     Bundle,
     ExtendedType,
     Lack,
+    LateFrame,
     Position,
     ResumeFrame,
     RetireFrame,
@@ -112,7 +113,7 @@ class Sample:
         return [SetupFrame(setup, number).pack(), state, retire if number % 2 else resume.pack()]
 
     def fleet_frames(self) -> list[bytes]:
-        """Ids, members, a bundle of those, a part of that, an amendment, and word of a lack."""
+        """Ids, members, a bundle of those, a part of that, an amendment, a late frame and a lack."""
         setup, number, agents = self.shared.setup, self.shared.round, self.shared.agents
         joiners = Joiners.of(
             setup.handle, RosterMark(number, 0, 0), [f"é{n}" for n in range(2 * agents)]
@@ -121,8 +122,16 @@ class Sample:
         frames = [roster_frame(joiners), roster_frame(members)]
         lack = Lack.of(ExtendedType.LACKS_IDS, setup.handle, self.frame).pack()
         amended = replace(setup, actions=(*setup.actions[1:], "new"), version=setup.version + 1)
+        late = LateFrame(5000, self.frame).pack()
         amendment = Amendment.of(SetupFrame(amended, number), setup).pack()
-        return [*frames, bundle := Bundle(frames).pack(), in_parts(bundle, 11)[0], amendment, lack]
+        return [
+            *frames,
+            bundle := Bundle(frames).pack(),
+            in_parts(bundle, 11)[0],
+            amendment,
+            late,
+            lack,
+        ]
 
 
 @dataclass
@@ -412,7 +421,7 @@ def frame_cases(random: Random, samples: list[Sample]) -> Iterator[Case]:
     while True:
         sample, frame, controls = random.choice(prepared)
         if random.random() < 0.3:
-            (frame,) = random.choices(controls, (5, 5, 1, 2, 2, 1, 1, 2, 1))
+            (frame,) = random.choices(controls, (5, 5, 1, 2, 2, 1, 1, 2, 1, 1))
         yield damaged(random, sample, frame), partial(_read_frame, sample)
 
 

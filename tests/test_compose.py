@@ -105,6 +105,9 @@ def test_ports_are_published_on_loopback_only():
         "replica-controller": ["127.0.0.1:8011:8001"],
         "replica-2": ["127.0.0.1:8012:8000"],
         "postgres": None,
+        "broker": None,
+        "mqtt-decision-maker": ["127.0.0.1:8020:8000"],
+        "mqtt-controller": ["127.0.0.1:8021:8001"],
     }
 
 
@@ -125,7 +128,7 @@ def test_the_keys_reach_every_container_that_needs_them():
         "controller": {"BITBANDIT_API_KEY": agent, "BITBANDIT_LINK_KEY": link},
         "demo": {"BITBANDIT_API_KEY": api, "BITBANDIT_AGENT_KEY": agent},
     }
-    for name in SERVICES.keys() - {"postgres"}:
+    for name in SERVICES.keys() - {"postgres", "broker"}:
         service = SERVICES[name]
         assert service["environment"].items() >= wanted[service["command"][0]].items(), name
 

@@ -103,3 +103,24 @@ def test_each_platform_has_one_allowed_pin_of_each_requirement(system, machine, 
     for lines in (project["dependencies"], *extras):
         for wanted in applying(lines):
             assert versions[canonicalize_name(wanted.name)] in wanted.specifier, wanted
+
+
+def test_the_controller_alone_has_all_that_it_imports(tmp_path):
+    projects = (CHECKOUT / "pyproject.toml", CHECKOUT / "controller/pyproject.toml")
+    full, small = (tomllib.loads(path.read_text())["project"] for path in projects)
+    assert small["version"] == full["version"] + "+controller"
+    left_out = {
+        Requirement(each).name for each in {*full["dependencies"]} ^ {*small["dependencies"]}
+    }
+    assert left_out == {"narwhals", "numba", "plotly", "polars", "rich"}
+    build = ["-m", "hatchling", "build", "--target=wheel", f"--directory={tmp_path}"]
+    python(*build, cwd=CHECKOUT / "controller")
+    program = f"""
+import sys
+sys.modules.update(dict.fromkeys({[*left_out, "bitbandit_decision_maker"]}))
+sys.path.insert(0, {str(*tmp_path.glob("*.whl"))!r})
+import bitbandit.cli.main, bitbandit.cli.serve, bitbandit_controller.api
+bitbandit.Client()
+assert all(".whl" in m.__file__ for n, m in sys.modules.items() if m and n.startswith("bitbandit"))
+"""
+    python("-c", program, cwd=tmp_path)

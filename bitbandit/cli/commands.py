@@ -31,7 +31,6 @@ def commands() -> None:
 @options.server(
     8000,
     "operators",
-    from_environment("--link", type=options.LINKS, default="http", help="how frames travel"),
     from_environment("--database-url", help="a PostgreSQL URL, in place of SQLite"),
 )
 @from_environment(
@@ -49,7 +48,9 @@ def decision_maker(server: Options, controller_urls: tuple[str, ...]) -> None:
 
 
 @commands.command()
-@options.server(8001, "agents")
+@options.server(
+    8001, "agents", from_environment("--site", default="default", help="its name, under MQTT")
+)
 @from_environment("--decision-maker-url", default="http://127.0.0.1:8000", help="where reports go")
 def controller(server: Options, decision_maker_url: str) -> None:
     """Serve the end that decodes and acts."""

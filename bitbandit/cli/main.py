@@ -25,6 +25,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         _refuse(error.format_message())
     except (Refusal, OSError) as error:
         _refuse(str(error))
+    except ModuleNotFoundError as error:
+        _refuse(f"this needs {error.name}, which is in the full install: pip install .")
     except KeyboardInterrupt:
         sys.exit(130)
 

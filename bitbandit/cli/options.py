@@ -148,9 +148,27 @@ def server(default_port: int, whose_key: str, *more: Decorator) -> Decorator:
             show_default=False,
             help="NAME or NAME:PORT by which the service or its proxy is called, with commas",
         ),
+        option(
+            "--link",
+            type=click.Choice([*LINKS.choices, "mqtt"]),
+            default="http",
+            help="how frames travel",
+        ),
+        option("--broker-url", help="for MQTT: mqtt://user:password@host:port/prefix, or mqtts://"),
+        option(
+            "--broker-keepalive",
+            "keepalive_seconds",
+            type=click.IntRange(1, 65535),
+            default=60,
+            help="seconds between pings to the broker on an idle link",
+        ),
         option("--tls-cert", type=PATH, help="certificate chain to serve HTTPS with"),
         option("--tls-key", type=PATH, help="its private key file"),
-        option("--tls-ca", type=PATH, help="certificates to trust when calling the other service"),
+        option(
+            "--tls-ca",
+            type=PATH,
+            help="certificates to trust when calling the other service or the broker",
+        ),
         option(
             "--delivery-wait",
             "delivery_wait_seconds",

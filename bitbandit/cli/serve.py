@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from bitbandit_protocol.errors import Invalid
-from bitbandit_serving.options import Options
+from bitbandit_serving.options import SITE_NAME, Options
 
-_NAMED_URL = re.compile(r"(?:([A-Za-z0-9._-]{1,64})=)?(.*)")
+_NAMED_URL = re.compile(f"(?:({SITE_NAME})=)?(.*)")
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
@@ -52,5 +52,6 @@ def controller(options: Options, decision_maker_url: str) -> None:
         from bitbandit_controller.store.reporting import DECISION_MAKER
 
         peers = {DECISION_MAKER: decision_maker_url}
-        server = controller_server(replace(options, peers=peers, link="either"))
+        link = "mqtt" if options.broker_url else "either"
+        server = controller_server(replace(options, peers=peers, link=link))
     server.run()

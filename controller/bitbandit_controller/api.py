@@ -1,17 +1,19 @@
 """The controller's REST API."""
 
-import hashlib
 import time
 from base64 import b64encode
+from functools import partial
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from fastapi import Path, Query, Request, Response
 from pydantic import Field
 from starlette.convertors import PathConvertor, register_url_convertor
 
+from bitbandit_controller.replies import AskedRound, age_seconds, round_replies
+from bitbandit_controller.store.agents import Asked, LastAction
 from bitbandit_controller.store.endpoint import Controller
-from bitbandit_protocol.limits import MAX_ROUND
+from bitbandit_controller.waiting import Waiting
+from bitbandit_protocol.limits import MAX_ROUND, MAX_WAIT_SECONDS
 from bitbandit_protocol.link.tags import LinkKey
 from bitbandit_protocol.rest import media
 from bitbandit_protocol.rest.messages import ActionsReply, AgentReply, RewardsReply
@@ -24,6 +26,13 @@ _ABOUT = "Decodes frames, hands out actions, and reports rewards. It never sees 
 _ROUND = "/v1/bandits/{name}/rounds/{number}"
 _Limit = Annotated[int, Query(ge=1, le=10_000)]
 _Through = Annotated[int, Query(ge=0, le=MAX_ROUND, examples=[1])]
+_Wait = Annotated[
+    float,
+    Query(
+        ge=0, le=MAX_WAIT_SECONDS, description="Seconds to hold the call until the round is here."
+    ),
+]
+_After = Annotated[int, Query(ge=0, le=MAX_ROUND, description="Only a round later than this one.")]
 _Reports = dict[str, list[dict[str, int | str]]]
 RoundOrLatest = Annotated[
     Annotated[int, Field(ge=-MAX_ROUND, le=MAX_ROUND)] | Literal["latest"], Path(examples=[1])
@@ -39,42 +48,35 @@ class _AnyText(PathConvertor):
 register_url_convertor("text", _AnyText())
 
 
-def _age_seconds(received_at: float) -> float:
-    return round(max(0.0, time.time() - received_at), 3)
-
-
 def controller_server(options: Options) -> Server:
     end = Controller(options.data_dir, LinkKey((options.link_key or "").encode()))
     server = Server("bitbandit controller", _ABOUT, end, options)
     app, run = server.app, server.workers.run
+    for_rounds = Waiting(partial(round_replies, end), server.workers, server.stopping)
+    for_agents: Waiting[Asked, LastAction] = Waiting(
+        lambda name, asked: end.fetch_agents(name, asked, time.time()),
+        server.workers,
+        server.stopping,
+    )
+    end.round_listeners += [for_rounds.round_came, for_agents.round_came]
 
     @app.get(_ROUND, tags=["rounds"], response_model=ActionsReply)
-    async def fetch_actions(name: BanditName, number: RoundOrLatest, request: Request) -> Response:
+    async def fetch_actions(
+        name: BanditName,
+        number: RoundOrLatest,
+        request: Request,
+        wait: _Wait = 0,
+        after: _After = 0,
+    ) -> Response:
         """One action for each agent, in the order of the round's contexts, or else of its `ids`.
 
         With `Accept: application/x-npy` the reply is a .npy array of positions in the round's
         `choices`, and the header `Bitbandit-Round` gives its number. Rounds with the same
         `Bitbandit-Choices` header have the same choices, and likewise for `Bitbandit-Ids`.
         """
-
-        def reply() -> Response:
-            served, received_at, *_ = end.fetch(
-                name, None if number == "latest" else number, time.time()
-            )
-            if media.ARRAY_TYPE in request.headers.get("accept", ""):
-                headers = {
-                    "Bitbandit-Round": str(served.number),
-                    "Bitbandit-Choices": f"{served.setup.token}.{served.setup.version}",
-                }
-                if served.ids:
-                    headers["Bitbandit-Ids"] = hashlib.sha256(served.ids.packed).hexdigest()[:24]
-                return Response(media.array_bytes(served.actions), 200, headers, media.ARRAY_TYPE)
-            names = np.array(served.setup.actions, object).take(served.actions).tolist()
-            ids = {"ids": served.ids.names} if served.ids else {}
-            age = {"age_seconds": _age_seconds(received_at)}
-            return json_reply({"round": served.number, "actions": names} | ids | age)
-
-        return await run(reply, name)
+        as_array = media.ARRAY_TYPE in request.headers.get("accept", "")
+        asked = AskedRound(None if number == "latest" else number, after, as_array)
+        return await for_rounds.ask(name, asked, wait, request)
 
     @app.post(
         _ROUND + "/rewards",
@@ -116,11 +118,15 @@ def controller_server(options: Options) -> Server:
 
     @app.get("/v1/bandits/{name}/agents/{id:text}", tags=["rounds"], response_model=AgentReply)
     async def fetch_agent(
-        name: BanditName, id: Annotated[str, Path(examples=["roof"])]
+        name: BanditName,
+        id: Annotated[str, Path(examples=["roof"])],
+        request: Request,
+        wait: _Wait = 0,
+        after: _After = 0,
     ) -> Response:
         """The action that an id was given in the latest round that it was in."""
-        last = await run(lambda: end.fetch_agent(name, id, time.time()), name)
-        age = {"age_seconds": _age_seconds(last.received_at)}
+        last = await for_agents.ask(name, Asked(id, after), wait, request)
+        age = {"age_seconds": age_seconds(last.decided_at)}
         return json_reply({"id": id, "round": last.round, "action": last.action} | age)
 
     @app.get("/v1/bandits/{name}", tags=["rounds"])

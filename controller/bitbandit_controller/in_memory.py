@@ -2,7 +2,7 @@
 
 from bitbandit_controller.receiver import Receiver
 from bitbandit_controller.served_round import ServedRound
-from bitbandit_protocol.link.control import Amendment, Bundle, SetupFrame, StateFrame
+from bitbandit_protocol.link.control import Amendment, Bundle, LateFrame, SetupFrame, StateFrame
 from bitbandit_protocol.link.frames import Header
 from bitbandit_protocol.link.reading import read_frame
 from bitbandit_protocol.link.rosters import Joiners, Members, RosterMark
@@ -30,6 +30,8 @@ class MemoryController:
             case Amendment():
                 if amended := message.applied(self.receiver.setups):
                     self._set_up(amended)
+            case LateFrame():
+                return self.receive(message.frame)
             case StateFrame():
                 self.receiver.install(message, self)
             case Bundle():

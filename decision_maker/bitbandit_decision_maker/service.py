@@ -7,6 +7,7 @@ from bitbandit_decision_maker.api.backup import add_backup_routes
 from bitbandit_decision_maker.api.bandits import add_bandit_routes, add_round_routes
 from bitbandit_decision_maker.api.logs import add_log_routes
 from bitbandit_decision_maker.api.metrics import bandit_metrics
+from bitbandit_decision_maker.api.sites import add_site_routes
 from bitbandit_decision_maker.dashboard.routes import add_dashboard
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_decision_maker.store.socket_totals import SocketTotals
@@ -26,6 +27,7 @@ def decision_maker_server(options: Options) -> Server:
     server = Server("bitbandit decision maker", _ABOUT, end, options)
     add_round_routes(server, end)
     add_bandit_routes(server, end)
+    add_site_routes(server, end)
     add_log_routes(server, end)
     add_backup_routes(server, end)
     add_dashboard(server, end)

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from bitbandit_protocol.errors import Invalid
 
 SHORTEST_KEY_CHARACTERS = 16
+SITE_NAME = "[A-Za-z0-9._-]{1,64}"
 # HTTP trims spaces from a header's ends and forbids control characters. UTF-8 has no surrogates.
 _UNFIT_FOR_A_HEADER = re.compile(r"^ | $|[\x00-\x1f\x7f\ud800-\udfff]")
 
@@ -34,8 +35,12 @@ class Options:
     # The other end's URL by name. The controller has one peer at most.
     peers: dict[str, str]
     host: str = "127.0.0.1"
-    # "http" or "websocket" at the decision maker. The controller takes "either".
+    # "http", "websocket" or "mqtt". With no broker, the controller takes "either" of the first two.
     link: str = "http"
+    broker_url: str | None = field(default=None, repr=False)
+    keepalive_seconds: int = 60
+    # The controller's name at the broker.
+    site: str | None = None
     database_url: str | None = field(default=None, repr=False)
     api_key: str | None = field(default=None, repr=False)
     link_key: str | None = field(default=None, repr=False)
@@ -57,13 +62,25 @@ class Options:
             if key and len(key) < SHORTEST_KEY_CHARACTERS:
                 raise Invalid(f"{option} must have at least {SHORTEST_KEY_CHARACTERS} characters")
         header_bytes(self.api_key or "", "--api-key")
-        if self.link not in ("http", "websocket", "either"):
-            raise Invalid("--link must be http or websocket")
+        if self.link not in ("http", "websocket", "either", "mqtt"):
+            raise Invalid("--link must be http, websocket or mqtt")
+        if (self.link == "mqtt") != (self.broker_url is not None):
+            raise Invalid("--link mqtt and --broker-url go together")
+        if self.site is not None and not re.fullmatch(SITE_NAME, self.site):
+            raise Invalid("--site is up to 64 letters, digits, dots, underscores and hyphens")
         if bool(self.tls_cert) != bool(self.tls_key):
             raise Invalid("--tls-cert and --tls-key go together")
         for name, url in self.peers.items():
-            parts = urlsplit(url)
-            if parts.scheme not in ("http", "https") or not parts.hostname:
-                raise Invalid(f"the URL of {name!r} must start with http:// or https://")
-            if parts.username or parts.password or parts.query:
-                raise Invalid(f"the URL of {name!r} takes no password or query; use --link-key")
+            check_peer_url(name, url)
+
+
+def check_peer_url(name: str, url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_sound = False
+    if not (is_sound and url.isprintable() and " " not in url):
+        raise Invalid(f"the URL of {name!r} must start with http:// or https://, and name a host")
+    if parts.username or parts.password or parts.query:
+        raise Invalid(f"the URL of {name!r} takes no password or query; use --link-key")

@@ -152,7 +152,9 @@ class Callers:
         played = Played(number, key, request, contexts, actions, record.frame, sealed, at)
         played.ids = record.ids and record.ids.names
         if life.external:
-            played.messages = list(map(b64decode, round_view(record, True, self.key)["messages"]))
+            played.messages = list(
+                map(b64decode, round_view(record, True, lambda _: self.key)["messages"])
+            )
         require(record.request.asks_the_same_as(request), "agreement", "contexts left their ids")
         played.owed = not life.external
         life.rounds[number] = played

@@ -16,13 +16,15 @@ class Link:
         self.parted, self.cut_off = False, None
         # By message: the latest event at which it was sent, and at which it was accepted.
         self.sent_at, self.accepted_at = {}, {}
+        # By a late round's message: that round's frame as it would have gone at once.
+        self.on_time = {}
 
     def send(self, machine, message, **options):
         """The machine's answer, None if it accepted. Raises LinkDown if there is none."""
         fate = self.fate
         if self.parted or machine is self.cut_off:
             raise LinkDown("partition", sent=False)
-        self.sent_at[message] = len(fate.trace)
+        self.sent_at[self.on_time.get(message, message)] = len(fate.trace)
         if fate.strikes("late copy"):
             self.late.append((machine, message, options))
         if fate.strikes("lost message"):
@@ -39,7 +41,7 @@ class Link:
         try:
             with machine.running() as end:
                 end.receive(message, machine.now, **options)
-            self.accepted_at[message] = len(self.fate.trace)
+            self.accepted_at[self.on_time.get(message, message)] = len(self.fate.trace)
         except Refusal as refusal:
             answer = refusal
         except ConnectionError as error:
@@ -119,8 +121,10 @@ class SteppedCourier:
         if lane in self._attempts:
             entry, steps, message = self._attempts.pop(lane)
         elif entry := end.next_entry(lane):
-            steps = attempt(end, entry)
+            steps = attempt(end, entry, self.sender.now)
             message = next(steps)
+            if entry.decided_at is not None:
+                self.link.on_time[message] = end.link_key.seal(entry.body, entry.bound_to)
             if entry.parts:
                 self.link.fate.note("report in parts")
         else:

@@ -36,7 +36,7 @@ KINDS = {kind.name.lower() for kind in (*Kind, *ControlType) if kind < 8} - {
     "merge",
     "extended",
 }
-KINDS |= {"joiners", "members", "bundle", "lack", "part", "amendment"}
+KINDS |= {"joiners", "members", "bundle", "lack", "part", "amendment", "late"}
 
 
 def test_the_file_is_what_the_code_writes():
@@ -90,6 +90,9 @@ def check_frame(controller, vector, frame):
         case "joiners":
             assert (message.ids, list(message.after)) == (vector["ids"], vector["after"])
             return SELF_CONTAINED
+        case "late":
+            assert message.frame == controller.rounds[vector["round"]].frame
+            return binding(setup, vector["round"])
         case "members":
             assert message.round == vector["round"]
             return SELF_CONTAINED

@@ -19,6 +19,7 @@ from bitbandit_protocol.link.control import (
     Bundle,
     ExtendedType,
     Lack,
+    LateFrame,
     Position,
     PositionReport,
     ResumeFrame,
@@ -371,6 +372,8 @@ def _catalogue():
     script.round("a fleet", Kind.MOVES, 3, 24, write, are=AgentsAre.POSITIONS)
     guard = Guard(Kind.MOVES, flags("1101"), flags("011"))
     script.round("a narrower holdout", Kind.GUARDED, 4, 24, _guarded(guard, _moves([5], "2")))
+    late = LateFrame(90_000, script.served[4].frame).pack()
+    script.add("late", "a repeat, after 90 seconds", late, binding(script.setup, 4), round=4)
     script.amend("one action goes, and one comes", tuple("0234"))
     script.round("citing a state of the old set-up", Kind.MOVES, 5, 24, _moves([], ""))
     return script

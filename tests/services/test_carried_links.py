@@ -7,10 +7,10 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from bitbandit_controller.store.agents import Asked
 from bitbandit_decision_maker.api import views
 from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_protocol.errors import Refusal
-from bitbandit_protocol.link.tags import LinkKey
 from tests.carried import Carried
 from tests.rig import assert_problem
 
@@ -86,7 +86,7 @@ def test_a_fresh_setup_frame_alone_mends_a_wiped_controller(tmp_path):
             rewarded_round(link, range(40))
         link.wipe_controller()
         with link.maker.store.open("b") as session:
-            frame = views.bandit_view(session, LinkKey())["setup_frame"]
+            frame = views.bandit_view(session, link.maker.key_for)["setup_frame"]
         link.carry(link.controller, b64decode(frame))
         assert link.play(CONTEXTS, range(40))
 
@@ -128,7 +128,9 @@ def test_a_round_with_any_of_its_messages_missing_or_flipped_is_not_served(tmp_p
                 link.controller.receive(frame, 0)
             link.controller.receive(message, 0)
         link.controller.receive(frame, 0)
-        assert link.controller.fetch_agent("b", "40", 0).round == record.number
+        assert (
+            link.controller.fetch_agents("b", [Asked("40", 0)], 0)["40", 0].round == record.number
+        )
 
 
 def test_a_damaged_frame_does_not_cost_a_fleet_its_state(tmp_path):

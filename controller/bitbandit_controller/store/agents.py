@@ -1,5 +1,6 @@
 """Each id's latest action. It is in the latest round, or was noted when the id left."""
 
+from collections.abc import Sequence
 from itertools import compress
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from bitbandit_controller.store.tables import departures, rounds
 from bitbandit_protocol.errors import Unknown
 from bitbandit_serving.storage.database import matching
 
-_FIELDS = ("number", "action", "received_at")
+_FIELDS = ("number", "action", "decided_at")
 _DEPARTED = sa.select(*departures.c[_FIELDS]).where(matching(departures, "handle", "id"))
 _NOTE = (_new := insert(departures)).on_conflict_do_update(
     ("handle", "id"),
@@ -38,18 +39,39 @@ _LAST_OF_EACH_IDS = (
 class LastAction(NamedTuple):
     round: int
     action: str
-    received_at: float
+    decided_at: float
 
 
-def last_action(holdings: StoredHoldings, agent_id: str) -> LastAction:
-    setup = holdings.held.setup
-    if latest := holdings.latest_round():
-        served, received_at, *_ = round_store.load(holdings, latest)
-        if served.ids and (place := served.ids.places([agent_id])[0]) >= 0:
-            return LastAction(latest, served.setup.actions[served.actions[place]], received_at)
-    if row := holdings.transaction.row(_DEPARTED, handle=setup.handle, id=agent_id):
-        return LastAction(*row)
-    raise Unknown(f"this controller has no action for the id {agent_id!r:.80} in {setup.name!r}")
+class Asked(NamedTuple):
+    id: str
+    after_round: int
+
+
+def last_actions(
+    holdings: StoredHoldings, asked: Sequence[Asked]
+) -> dict[Asked, LastAction | Exception]:
+    setup, latest = holdings.held.setup, holdings.latest_round() or 0
+    known: dict[str, LastAction] = {}
+    if ids := list({each.id for each in asked if each.after_round < latest}):
+        served, decided_at, *_ = round_store.load(holdings, latest)
+        places = served.ids.places(ids).tolist() if served.ids else [-1] * len(ids)
+        for name, place in zip(ids, places, strict=True):
+            if place >= 0:
+                known[name] = LastAction(
+                    latest, served.setup.actions[served.actions[place]], decided_at
+                )
+            elif row := holdings.transaction.row(_DEPARTED, handle=setup.handle, id=name):
+                known[name] = LastAction(*row)
+
+    def answer(name: str, after: int) -> LastAction | Exception:
+        if (last := known.get(name)) and last.round > after:
+            return last
+        since = f" after round {after}" if after else ""
+        return Unknown(
+            f"this controller has no action for the id {name!r:.80} in {setup.name!r}{since}"
+        )
+
+    return {each: answer(*each) for each in asked}
 
 
 def note_departures(holdings: StoredHoldings, new: Kept) -> None:
@@ -77,7 +99,7 @@ def _note(holdings: StoredHoldings, earlier: Kept, later: Kept) -> None:
     if (ids := (served := earlier.served).ids) is None:
         return
     left = later.served.ids.places(ids.names) < 0 if later.served.ids else ids.slots >= 0
-    common = {"handle": handle, "number": served.number, "received_at": earlier.received_at}
+    common = {"handle": handle, "number": served.number, "decided_at": earlier.decided_at}
     agents = zip(compress(ids.names, left), served.actions[left].tolist(), strict=True)
     rows = (common | {"id": name, "action": served.setup.actions[place]} for name, place in agents)
     transaction.write_many(_NOTE, rows)

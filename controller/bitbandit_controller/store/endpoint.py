@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -35,6 +35,7 @@ from bitbandit_protocol.link.control import (
     MERGE_PREFIX,
     Amendment,
     Bundle,
+    LateFrame,
     ResumeFrame,
     RetireFrame,
     SetupFrame,
@@ -42,7 +43,7 @@ from bitbandit_protocol.link.control import (
 )
 from bitbandit_protocol.link.frames import AgentsAre, Header
 from bitbandit_protocol.link.parts import PART_PREFIX, in_parts
-from bitbandit_protocol.link.reading import read_frame
+from bitbandit_protocol.link.reading import read_frame, read_header
 from bitbandit_protocol.link.reports import (
     Report,
     closing_report,
@@ -65,6 +66,8 @@ class Controller(DurableEndpoint):
         self.outbox, self.link_key = OUTBOX, link_key
         self._registry, self.clock = Registry(), ClockWatch()
         self._early = EarlyMessages()
+        # Called with a bandit's name, in any thread, once a new round of it is committed.
+        self.round_listeners: list[Callable[[str], None]] = []
         # Handles share these, so that frames with made-up handles take no memory.
         self._locks = [threading.Lock() for _ in range(_LOCKS)]
 
@@ -105,7 +108,9 @@ class Controller(DurableEndpoint):
         with self._locked(handle) as transaction:
             yield transaction, Lane(COLLECTOR, handle)
 
-    def receive(self, sealed: bytes, now: float, carried: bool = False) -> None:
+    def receive(
+        self, sealed: bytes, now: float, carried: bool = False, sender: str | None = None
+    ) -> None:
         """Take any frame. If it was `carried` by hand, what it lacks is told in a report."""
         try:
             may_unblock = self._receive(sealed, now, carried)
@@ -132,18 +137,20 @@ class Controller(DurableEndpoint):
         match message := read_frame(frame):
             case Header():
                 try:
-                    self._receive_round(sealed, message, now, carried)
+                    self._receive_round(sealed, LateFrame(0, frame), message, now, carried)
                 except (MissingState, Retired) as lack:
                     if carried and not isinstance(lack, MissingMembers):
                         with self._locked(handle := message.citation.handle) as transaction:
                             answers.tell_lack(transaction, handle, frame, lack)
                     raise
+            case LateFrame():
+                self._receive_round(sealed, message, read_header(message.frame), now, carried)
             case StateFrame():
                 self._receive_state(message, sealed)
             case _:
                 self.link_key.verify(sealed, SELF_CONTAINED)
                 self._receive_control(frame)
-        return not isinstance(message, Header)
+        return not isinstance(message, Header | LateFrame)
 
     def _receive_control(self, frame: bytes, may_bundle: bool = True) -> None:
         """One whose tag has been verified."""
@@ -193,8 +200,10 @@ class Controller(DurableEndpoint):
                 refusal.position = holdings.position()
                 raise
 
-    def _receive_round(self, sealed: bytes, header: Header, now: float, carried: bool) -> None:
-        frame = self.link_key.strip(sealed)
+    def _receive_round(
+        self, sealed: bytes, sent: LateFrame, header: Header, now: float, carried: bool
+    ) -> None:
+        frame, waited_seconds = sent.frame, sent.waited_ms / 1000
         with ExitStack() as outer, self._locked(handle := header.citation.handle) as transaction:
             holdings = StoredHoldings(transaction, held := self._registry.get(transaction, handle))
             try:
@@ -220,12 +229,14 @@ class Controller(DurableEndpoint):
             if not isinstance(placed, int):
                 round_store.refuse_if_pruned(held, number)
                 served = held.receiver.decode(placed, header.kind, frame, holdings)
-                agents.note_departures(holdings, Kept(served, now))
-                round_store.add(transaction, served, now)
+                agents.note_departures(holdings, Kept(served, now - waited_seconds))
+                round_store.add(transaction, served, now, waited_seconds)
                 if header.citation.agents_are == AgentsAre.MEMBERS:
                     holdings.drop_members(number)
                 if closed := round_store.prune(transaction, held, now):
                     reporting.queue(transaction, closed, [closing_report(closed)], NO_ROUND)
+        for listener in self.round_listeners:
+            listener(held.setup.name)
 
     @contextmanager
     def _reporting_position(self, setup: Setup) -> Iterator[None]:
@@ -241,20 +252,27 @@ class Controller(DurableEndpoint):
                     )
             raise
 
-    def fetch(self, name: str, number: int | None, now: float) -> Kept:
+    def fetch(self, name: str, number: int | None, now: float, after: int = 0) -> Kept:
         """A round's actions, or the latest's. This starts the wait for its rewards."""
         with self._bandit(name, durable=False) as holdings:
             if number is None and (number := holdings.latest_round()) is None:
                 raise Unknown(f"this controller has no round of {name!r} yet")
+            if after and number <= after:
+                raise Unknown(f"this controller has no round of {name!r} after {after} yet")
             return self._fetched(holdings, number, now)
 
-    def fetch_agent(self, name: str, agent_id: str, now: float) -> agents.LastAction:
-        """One id's latest action. This starts the wait for its round's rewards."""
+    def fetch_agents(
+        self, name: str, asked: Sequence[agents.Asked], now: float
+    ) -> dict[agents.Asked, agents.LastAction | Exception]:
+        """Each id's latest action. This starts the wait for those rounds' rewards."""
         with self._bandit(name, durable=False) as holdings:
-            last = agents.last_action(holdings, agent_id)
-            with suppress(Pruned):
-                self._fetched(holdings, last.round, now)
-            return last
+            found = agents.last_actions(holdings, asked)
+            for number in {
+                each.round for each in found.values() if not isinstance(each, Exception)
+            }:
+                with suppress(Pruned):
+                    self._fetched(holdings, number, now)
+            return found
 
     def _fetched(self, holdings: StoredHoldings, number: int, now: float) -> Kept:
         if not (kept := round_store.load(holdings, number)).touched:

@@ -28,6 +28,9 @@ def _to_schema_2(operations: "Operations") -> None:
         "bandits", sa.Column("untold", sa.BigInteger, nullable=False, server_default="0")
     )
     operations.add_column("bandits", sa.Column("nonces", sa.LargeBinary))
+    operations.add_column(
+        "rounds", sa.Column("waited_seconds", sa.Double, nullable=False, server_default="0")
+    )
     operations.add_column("outcomes", sa.Column("spending", sa.LargeBinary))
     operations.add_column("states", sa.Column("logged_at", sa.BigInteger))
     operations.create_table(
@@ -39,7 +42,7 @@ def _to_schema_2(operations: "Operations") -> None:
         key("id", sa.Text),
         column("number"),
         column("action", sa.Text),
-        column("received_at", sa.Double),
+        column("decided_at", sa.Double),
     )
 
 

@@ -27,7 +27,7 @@ _JOINED = left_joined(rounds, outcomes, _KEYS)
 _ROUND = (
     sa.select(
         *(rounds.c.setup_version, rounds.c.frame, rounds.c.actions),
-        *(rounds.c.ids, rounds.c.received_at),
+        *(rounds.c.ids, rounds.c.received_at - rounds.c.waited_seconds),
         *outcomes.c["touched_at", "notice_at", "spending", "rewards"],
     )
     .select_from(_JOINED)
@@ -81,7 +81,8 @@ def refuse_if_overtaken(holdings: StoredHoldings, shared: SharedRound, salt: int
 
 class Kept(NamedTuple):
     served: ServedRound
-    received_at: float
+    # By this controller's clock.
+    decided_at: float
     # Whether it was fetched or rewarded before.
     touched: bool = False
     wait_ends_at: float | None = None
@@ -92,7 +93,7 @@ def load(holdings: StoredHoldings, number: int) -> Kept:
     if (row := transaction.row(_ROUND, handle=held.setup.handle, number=number)) is None:
         refuse_if_pruned(held, number)
         raise Unknown(f"this controller has no round {number} of {held.setup.name!r}")
-    version, frame, packed_actions, packed_ids, received_at, *outcome = row
+    version, frame, packed_actions, packed_ids, decided_at, *outcome = row
     touched_at, notice_at, spending, packed_rewards = outcome
     actions = blobs.unpack(packed_actions)["actions"]
     rewards = packed_rewards and unpack_rewards(packed_rewards, len(actions))
@@ -107,10 +108,10 @@ def load(holdings: StoredHoldings, number: int) -> Kept:
         head, *reports = split(spending)
         payload_bytes, *tally = _SPENT.unpack(head)
         served.spending = Spending(payload_bytes, Totals(*tally), reports)
-    return Kept(served, received_at, touched_at is not None, notice_at)
+    return Kept(served, decided_at, touched_at is not None, notice_at)
 
 
-def add(transaction: Transaction, served: ServedRound, now: float) -> None:
+def add(transaction: Transaction, served: ServedRound, now: float, waited_seconds: float) -> None:
     setup = served.setup
     transaction.write(
         _INSERT,
@@ -118,6 +119,7 @@ def add(transaction: Transaction, served: ServedRound, now: float) -> None:
         number=served.number,
         setup_version=setup.version,
         received_at=now,
+        waited_seconds=waited_seconds,
         frame=served.frame,
         actions=blobs.pack({"actions": blobs.narrowed(served.actions, len(setup.actions))}),
         ids=served.ids and served.ids.packed,

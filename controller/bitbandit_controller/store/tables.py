@@ -42,6 +42,8 @@ rounds = sa.Table(
     key("number"),
     column("setup_version"),
     column("received_at", sa.Double),
+    # How long its frame had waited at the decision maker.
+    column("waited_seconds", sa.Double, server_default="0"),
     column("frame", sa.LargeBinary),
     column("actions", sa.LargeBinary),
     # With ids: which slots of which roster its agents have, and that roster's generation.
@@ -58,7 +60,7 @@ departures = sa.Table(
     key("id", sa.Text),
     column("number"),
     column("action", sa.Text),
-    column("received_at", sa.Double),
+    column("decided_at", sa.Double),
 )
 # A round has a row here once it is fetched or rewarded. `notice_at` is when its wait ends.
 outcomes = sa.Table(

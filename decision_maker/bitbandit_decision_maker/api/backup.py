@@ -10,6 +10,7 @@ from fastapi import Request, Response
 from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
+from bitbandit_decision_maker.api.sites import follow_sites
 from bitbandit_decision_maker.store.backup import Part, restore, write_backup
 from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_protocol.errors import Unavailable
@@ -85,5 +86,6 @@ def add_backup_routes(server: Server, end: DecisionMaker) -> None:
                 names = await run(lambda: restore(end, path, replace, time.time(), name))
         except OSError as error:
             raise Unavailable(f"the backup could not be received: {error}") from None
+        await follow_sites(server, end)
         await server.deliver_queued()
         return {"restored": names}

@@ -85,7 +85,7 @@ def add_round_routes(server: Server, end: DecisionMaker) -> None:
                 parsed = messages.NewRound.model_construct(contexts=body.array("iu", "integers"))
             else:
                 parsed = body.parsed(messages.NewRound)
-            target = end.controller_named(parsed.controller or controller)
+            target = end.sites.named(parsed.controller or controller)
             asked = RoundRequest.checked(parsed.contexts, parsed.ids, target, parsed.exclude)
             return end.decide(name, asked, key, time.time(), replacing)
 
@@ -104,13 +104,13 @@ def add_round_routes(server: Server, end: DecisionMaker) -> None:
 
         record, delivered = await play()
         return json_reply(
-            views.round_view(record, delivered, end.link_key, with_frame), 201 if delivered else 202
+            views.round_view(record, delivered, end.key_for, with_frame), 201 if delivered else 202
         )
 
     @app.get(BANDIT_PATH + "/rounds/{number}", tags=["rounds"], response_model=messages.RoundDetail)
     async def show_round(name: BanditName, number: RoundNumber) -> Response:
         """The actions that the decision maker recorded, and the frame field by field."""
-        return await shown(server, end, name, lambda s: views.round_detail(s, number, end.link_key))
+        return await shown(server, end, name, lambda s: views.round_detail(s, number, end.key_for))
 
     @app.post(
         BANDIT_PATH + "/rounds/{number}/rewards",
@@ -146,7 +146,7 @@ def add_bandit_routes(server: Server, end: DecisionMaker) -> None:
     del changes_body["requestBody"]["content"][media.JSON_TYPE]["schema"]["required"]
 
     def view(session: Session) -> views.View:
-        return views.bandit_view(session, end.link_key) | {
+        return views.bandit_view(session, end.key_for) | {
             "fault": end.faults.get(session.bandit.name)
         }
 
@@ -215,7 +215,7 @@ def add_bandit_routes(server: Server, end: DecisionMaker) -> None:
         controller: str | None = None,
     ) -> Response:
         """What has been learned of each context, in the order that they first had rewards."""
-        target = end.controller_named(controller or end.controllers[0])
+        target = await run(partial(end.sites.named, controller or end.sites.fixed[0]))
         return await shown(
             server, end, name, lambda s: policy_page(s.bandit, target, offset, limit)
         )
@@ -230,5 +230,5 @@ def add_bandit_routes(server: Server, end: DecisionMaker) -> None:
         """With external delivery, the header `Bitbandit-Messages` has what to carry."""
         queued, setups = await run(lambda: end.delete(name), name)
         await announce(queued)
-        if carried := views.retire_messages(setups, end.link_key):
+        if carried := views.retire_messages(setups, end.key_for):
             response.headers[media.MESSAGES_HEADER] = json.dumps(carried)

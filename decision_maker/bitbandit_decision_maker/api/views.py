@@ -1,7 +1,7 @@
 """What the API shows of a bandit, a round, a policy and the wire."""
 
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -21,13 +21,14 @@ from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_serving.storage.outbox import Lane
 
 View = dict[str, Any]
+KeyOfSite = Callable[[str], LinkKey]
 
 
-def bandit_view(session: Session, key: LinkKey) -> View:
+def bandit_view(session: Session, key_for: KeyOfSite) -> View:
     bandit, frames = session.bandit, None
     if bandit.settings.delivery == "external":
         frames = {
-            name: b64encode(key.seal(repairs.basis_of_next(session, name), SELF_CONTAINED)).decode()
+            name: _base64(key_for(name).seal(repairs.basis_of_next(session, name), SELF_CONTAINED))
             for name in bandit.channels
         }
     only = frames and (next(iter(frames.values())) if len(frames) == 1 else None)
@@ -54,9 +55,11 @@ def messages_of(setup: Setup, frames: Iterable[bytes], key: LinkKey) -> list[str
     return [_base64(key.seal(part, SELF_CONTAINED)) for part in parts]
 
 
-def retire_messages(setups: list[Setup], key: LinkKey) -> dict[str, list[str]]:
+def retire_messages(setups: list[Setup], key_for: KeyOfSite) -> dict[str, list[str]]:
     return {
-        setup.controller: messages_of(setup, [RetireFrame(setup.handle, setup.token).pack()], key)
+        setup.controller: messages_of(
+            setup, [RetireFrame(setup.handle, setup.token).pack()], key_for(setup.controller)
+        )
         for setup in setups
         if setup.external
     }
@@ -66,8 +69,10 @@ def sealed_frame(record: Round, key: LinkKey) -> bytes:
     return key.seal(record.frame, binding(record.setup, record.number))
 
 
-def round_view(record: Round, delivered: bool, key: LinkKey, with_frame: bool = False) -> View:
-    setup = record.setup
+def round_view(
+    record: Round, delivered: bool, key_for: KeyOfSite, with_frame: bool = False
+) -> View:
+    setup, key = record.setup, key_for(record.setup.controller)
     frame = _base64(sealed_frame(record, key)) if setup.external or with_frame else None
     return {
         "round": record.number,
@@ -82,13 +87,14 @@ def round_view(record: Round, delivered: bool, key: LinkKey, with_frame: bool = 
     }
 
 
-def round_detail(session: Session, number: int, key: LinkKey) -> View:
+def round_detail(session: Session, number: int, key_for: KeyOfSite) -> View:
     record, transaction = round_store.load(session, number), session.transaction
     queued = OUTBOX.last_of_round(
         transaction, Lane(record.setup.controller, session.handle), number
     )
     delivered = queued is None and not record.withdrawn
-    return round_view(record, delivered, key) | {
+    key = key_for(record.setup.controller)
+    return round_view(record, delivered, key_for) | {
         "actions": np.array(record.setup.actions, object).take(record.actions).tolist(),
         "ids": record.ids and record.ids.names,
         "frame_hex": sealed_frame(record, key).hex(),

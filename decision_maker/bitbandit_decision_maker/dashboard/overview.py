@@ -16,7 +16,6 @@ from bitbandit_decision_maker.store.session import Session
 from bitbandit_protocol.codes.budget import budget_bytes, whole_bytes
 from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.errors import Pruned
-from bitbandit_protocol.link.tags import LinkKey
 from bitbandit_protocol.payloads.raw import raw_bytes
 from bitbandit_protocol.payloads.shares import Shares
 
@@ -70,8 +69,8 @@ def _clusters(session: Session, controller: str) -> dict[str, Any]:
 
 
 class Overviews:
-    def __init__(self, key: LinkKey) -> None:
-        self._key = key
+    def __init__(self, key_for: views.KeyOfSite) -> None:
+        self._key_for = key_for
         self._sizes: dict[tuple[int, int], dict[str, int]] = {}
 
     def _history(self, session: Session) -> list[dict[str, Any]]:
@@ -100,8 +99,11 @@ class Overviews:
         controller = next(iter(bandit.channels))
         if bandit.rounds:
             record = round_store.load(session, bandit.rounds)
-            controller, sealed = record.setup.controller, views.sealed_frame(record, self._key)
-            fields = frame_fields(record, self._key.tag_bytes)
+            controller, sealed = (
+                record.setup.controller,
+                views.sealed_frame(record, self._key_for(record.setup.controller)),
+            )
+            fields = frame_fields(record, bandit.tag_bytes)
             frame = {
                 "round": record.number,
                 "agents": record.agents,
@@ -112,7 +114,7 @@ class Overviews:
                 ],
             }
         return {
-            "bandit": views.bandit_view(session, self._key)
+            "bandit": views.bandit_view(session, self._key_for)
             | {"barred": None, "attributes": None, "setup_frame": None, "setup_frames": None},
             "wire": views.wire_view(session),
             "history": self._history(session),

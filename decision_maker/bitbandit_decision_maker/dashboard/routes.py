@@ -22,7 +22,7 @@ _POLICY = (
 
 
 def add_dashboard(server: Server, end: DecisionMaker) -> None:
-    app, overviews = server.app, Overviews(end.link_key)
+    app, overviews = server.app, Overviews(end.key_for)
     assets = _ASSETS | {"plotly.js": Path(str(files("plotly") / "package_data/plotly.min.js"))}
 
     @app.get("/", include_in_schema=False)

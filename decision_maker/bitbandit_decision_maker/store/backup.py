@@ -69,7 +69,8 @@ def _copy_tables(database: Database, folder: Path, part: Part | None) -> None:
         source.exec_driver_sql(snapshot)
         target.exec_driver_sql("PRAGMA journal_mode = DELETE")
         target.exec_driver_sql("BEGIN")
-        for table in (tables.issued, *tables.BANDIT_TABLES, tables.OUTBOX.table):
+        sites = () if part else (tables.sites,)
+        for table in (tables.issued, *tables.BANDIT_TABLES, tables.OUTBOX.table, *sites):
             target.execute(table.delete())
             found = source.execute(
                 _selected(table, part).execution_options(yield_per=_ROWS_AT_ONCE)
@@ -122,7 +123,13 @@ def _restore_bandit(
         if is_same:
             for row in sorted(_rows(source, tables.OUTBOX.table, old), key=itemgetter("id")):
                 message = row["round"], row["body"], row["bound_to"]
-                end.outbox.put(transaction, Lane(row["peer"], handle), *message, promised=True)
+                end.outbox.put(
+                    transaction,
+                    Lane(row["peer"], handle),
+                    *message,
+                    promised=True,
+                    decided_at=row["decided_at"],
+                )
             end.resume_bandit(session)
             for controller in bandit.channels:
                 announcing.queue(session, controller, announcing.setup_frame(bandit, controller))
@@ -180,6 +187,8 @@ def restore(
         with end.database.transaction() as transaction:
             (issued,) = source.execute("SELECT handle FROM issued").fetchone()
             transaction.write(_RAISE_HANDLES, least=issued)
+        if new_name is None:
+            end.sites.restore(map(dict, source.execute("SELECT name, url, salt FROM sites")))
         for name, old_handle in saved.items():
             with ExitStack() as stack:
                 try:

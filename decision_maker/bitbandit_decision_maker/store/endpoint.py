@@ -1,13 +1,13 @@
 """The decision maker with its disk. Each method is one transaction, and time is an argument."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER, RoundRequest
+from bitbandit_decision_maker.request.round_request import RoundRequest
 from bitbandit_decision_maker.round.record import Round, withdrawn_round
 from bitbandit_decision_maker.round.setups import with_seed
 from bitbandit_decision_maker.store import announcing, histories, intake, repairs, round_store
@@ -15,6 +15,7 @@ from bitbandit_decision_maker.store.announcing import Queued, announce
 from bitbandit_decision_maker.store.bandit_store import BanditStore, Broken
 from bitbandit_decision_maker.store.migrations import SCHEMA
 from bitbandit_decision_maker.store.session import Session
+from bitbandit_decision_maker.store.sites import Sites
 from bitbandit_decision_maker.store.tables import OUTBOX, PARTS
 from bitbandit_protocol.errors import Conflict, Invalid, MissingState, Pruned, Refusal, Unknown
 from bitbandit_protocol.link.control import (
@@ -27,7 +28,7 @@ from bitbandit_protocol.link.parts import PART_PREFIX
 from bitbandit_protocol.link.report_frames import Word
 from bitbandit_protocol.link.reports import Report, Said
 from bitbandit_protocol.link.setup import Setup
-from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
+from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding, wrong_tag
 from bitbandit_protocol.rest.settings import Settings
 from bitbandit_protocol.rewards import GivenRewards
 from bitbandit_serving.clock import ClockWatch
@@ -53,11 +54,14 @@ class DecisionMaker(DurableEndpoint):
     ) -> None:
         self.database = Database(SCHEMA, data_dir, url)
         self.outbox, self.link_key = OUTBOX, link_key
-        self.controllers = list(controllers) or [DEFAULT_CONTROLLER]
+        self.sites = Sites(self.database, controllers, link_key)
         self.store = BanditStore(self.database, link_key.tag_bytes)
         # By name: why a bandit cannot play in this run.
         self.faults: dict[str, str] = {}
         self.clock = ClockWatch()
+
+    def key_for(self, peer: str) -> LinkKey:
+        return self.sites.key_for(peer)
 
     def create(self, name: str, settings: Settings, now: float) -> Queued:
         self._check_budgets(settings.controller_bits)
@@ -68,7 +72,10 @@ class DecisionMaker(DurableEndpoint):
     def configure(self, name: str, changes: Mapping[str, Any]) -> Queued:
         with self.store.open(name) as session:
             if "controller_bits" in changes:
-                self._check_budgets(session.bandit.settings.changed(changes).controller_bits)
+                old = session.bandit.settings
+                self._check_budgets(
+                    old.changed(changes).controller_bits.keys() - old.controller_bits
+                )
             self.resume_bandit(session)
             bases = {name: channel.setup for name, channel in session.bandit.channels.items()}
             setups = session.bandit.configure(changes, partial(round_store.unlearned, session))
@@ -89,7 +96,7 @@ class DecisionMaker(DurableEndpoint):
     def _align(self, name: str) -> None:
         with self.store.open(name) as session:
             bandit = session.bandit
-            if bandit.setups_for(bandit.settings) or set(self.controllers) - bandit.channels.keys():
+            if bandit.setups_for(bandit.settings) or set(self.sites.fixed) - bandit.channels.keys():
                 self.resume_bandit(session)
                 announce(session, list(bandit.configure({}).values()))
                 self._open_channels(session)
@@ -106,21 +113,23 @@ class DecisionMaker(DurableEndpoint):
             self.faults.pop(name, None)
             return announcing.retire(transaction, setups), setups
 
-    def _check_budgets(self, controller_bits: Mapping[str, float]) -> None:
-        for controller in controller_bits:
-            self.controller_named(controller)
+    def _check_budgets(self, controllers: Iterable[str]) -> None:
+        for controller in controllers:
+            self.sites.named(controller)
 
-    def controller_named(self, name: str | None) -> str:
-        if name is None:
-            name = self.controllers[0] if len(self.controllers) == 1 else DEFAULT_CONTROLLER
-        if name not in self.controllers:
-            raise Invalid(f"controller must be one of {self.controllers}, not {name!r:.80}")
-        return name
-
-    def _open_channels(self, session: Session) -> Queued:
+    def _open_channels(self, session: Session, *added_sites: str) -> Queued:
+        """A site that was added hears of a bandit only with its first round of it."""
         bandit = session.bandit
-        new = [name for name in self.controllers if name not in bandit.channels]
+        new = dict.fromkeys(
+            n for n in (*self.sites.fixed, *added_sites) if n not in bandit.channels
+        )
         return announce(session, [bandit.open_channel(n, session.stored.token) for n in new])
+
+    def drop_queues(self, lanes: Iterable[Lane]) -> None:
+        """Of sites that were removed. Their rounds are withdrawn."""
+        for lane in lanes:
+            while entry := self.next_entry(lane):
+                self.refused(entry, Conflict(f"the site {lane.peer!r} was removed"))
 
     def decide(
         self,
@@ -131,7 +140,7 @@ class DecisionMaker(DurableEndpoint):
         replacing: int = 0,
     ) -> Played:
         """Play a round. `replacing` is this call's own earlier round, if that was withdrawn."""
-        controller = self.controller_named(request.controller)
+        controller = self.sites.named(request.controller)
         if name in self.faults:
             self._align(name)
         with self.store.open(name) as session:
@@ -150,7 +159,7 @@ class DecisionMaker(DurableEndpoint):
             self.outbox.check_room(transaction, lane)
             self.resume_bandit(session)
             if controller not in bandit.channels:
-                self._open_channels(session)
+                self._open_channels(session, controller)
             record = bandit.decide(request, now, partial(round_store.unlearned, session))
             if earlier:
                 round_store.free_key(session, earlier.number)
@@ -163,7 +172,9 @@ class DecisionMaker(DurableEndpoint):
                 for frame in record.prelude:
                     self.outbox.put(transaction, lane, number, frame, SELF_CONTAINED)
                 bound_to = binding(setup, number)
-                entry_id = self.outbox.put(transaction, lane, number, record.frame, bound_to)
+                entry_id = self.outbox.put(
+                    transaction, lane, number, record.frame, bound_to, decided_at=now
+                )
             round_store.prune(session, lane, now)
             return Played(record, entry_id, is_retry=False)
 
@@ -175,21 +186,28 @@ class DecisionMaker(DurableEndpoint):
             said = Said(given.spread(record.agents, record.ids), word, is_direct=True)
             intake.take_rewards(session, record, said, now)
 
-    def receive(self, sealed: bytes, now: float, carried: bool = False) -> None:
+    def receive(
+        self, sealed: bytes, now: float, carried: bool = False, sender: str | None = None
+    ) -> None:
         """Take a report. One that was `carried` by hand, or asks to merge, is never all lost."""
         self.clock.note(now)
-        data = self.link_key.strip(sealed)
-        if data.startswith(PART_PREFIX) or read_answer(data):
-            self.link_key.verify(sealed, SELF_CONTAINED)
-            if data.startswith(PART_PREFIX):
-                PARTS.take(self.database, data, partial(self._take_answer, now=now))
-            else:
-                self._take_answer(data, now)
-        else:
-            self._take_report(data, now, carried, sealed)
 
-    def _take_report(self, data: bytes, now: float, carried: bool, sealed: bytes | None) -> None:
-        """`sealed` is None if it came inside a frame whose tag has been verified."""
+        def is_from(site: str, bound_to: bytes = SELF_CONTAINED) -> bool:
+            return sender in (None, site) and self.key_for(site).fits(sealed, bound_to)
+
+        data = self.link_key.strip(sealed)
+        if not (data.startswith(PART_PREFIX) or read_answer(data)):
+            self._take_report(data, now, carried, is_from)
+        elif not any(map(is_from, (*self.sites.fixed, *self.sites.added))):
+            raise wrong_tag()
+        elif data.startswith(PART_PREFIX):
+            PARTS.take(self.database, data, partial(self._take_answer, now=now, is_from=is_from))
+        else:
+            self._take_answer(data, now, is_from)
+
+    def _take_report(
+        self, data: bytes, now: float, carried: bool, is_from: Callable[[str, bytes], bool]
+    ) -> None:
         report, refusal = Report.read(data), None
         # Word that a round is closed needs no round to land on.
         harmless = (Unknown, Pruned) if report.closes else ()
@@ -198,23 +216,26 @@ class DecisionMaker(DurableEndpoint):
             self.store.open(report.handle, _REPORT_PATIENCE_SECONDS) as session,
         ):
             record = round_store.load(session, report.round)
-            if sealed:
-                self.link_key.verify(sealed, binding(record.setup, record.number))
+            if not is_from(record.setup.controller, binding(record.setup, record.number)):
+                raise wrong_tag()
             refusal = intake.take_report(session, record, report, carried or report.merges, now)
         if refusal:
             raise refusal
 
-    def _take_answer(self, data: bytes, now: float) -> None:
+    def _take_answer(self, data: bytes, now: float, is_from: Callable[[str], bool]) -> None:
+        """A site may speak only of its own rounds."""
         match answer := read_answer(data):
-            case PositionReport():
+            case PositionReport() if is_from(answer.controller):
                 with suppress(Unknown), self.store.open(answer.position.handle) as session:
                     histories.take_position(session, answer)
             case Lack():
                 with suppress(Unknown), self.store.open(answer.handle) as session:
-                    repairs.take_lack(session, answer)
+                    repairs.take_lack(session, answer, filter(is_from, session.bandit.channels))
             case Bundle():
                 for report in answer.frames:
-                    self._take_report(report, now, carried=True, sealed=None)
+                    self._take_report(report, now, True, lambda site, _: is_from(site))
+            case PositionReport():
+                raise wrong_tag()
             case None:
                 raise Invalid("these parts make a frame for a controller")
 
@@ -249,7 +270,7 @@ class DecisionMaker(DurableEndpoint):
             meter = session.bandit.channels[entry.lane.peer].meter
             meter.setup_bytes += len(frame) + self.link_key.tag_bytes
             session.save_channel(entry.lane.peer)
-        return [self.link_key.seal(frame, SELF_CONTAINED)] if frame else []
+        return [self.key_for(entry.lane.peer).seal(frame, SELF_CONTAINED)] if frame else []
 
     def count_resent(self, lane: Lane, size_bytes: int) -> None:
         with suppress(Unknown, Broken), self.store.open(lane.handle) as session:

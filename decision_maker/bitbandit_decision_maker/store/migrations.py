@@ -32,6 +32,12 @@ def _to_schema_2(operations: "Operations") -> None:
     operations.add_column("outcomes", sa.Column("marks", sa.LargeBinary))
     operations.add_column("rounds", sa.Column("logged_at", sa.BigInteger))
     operations.add_column("rounds", sa.Column("prelude", sa.LargeBinary))
+    operations.create_table(
+        "sites",
+        key("name", sa.Text),
+        column("url", sa.Text, nullable=True),
+        column("salt", sa.LargeBinary, nullable=True),
+    )
     operations.create_table("withdrawn", key("handle"), key("number"))
     operations.execute(
         "INSERT INTO withdrawn SELECT handle, number FROM rounds WHERE EXISTS "

@@ -1,5 +1,7 @@
 """Giving a controller what it lacks, as after it has lost its disk."""
 
+from collections.abc import Iterable
+
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_decision_maker.store import round_store
 from bitbandit_decision_maker.store.announcing import setup_frame
@@ -50,9 +52,10 @@ def _as_one(frames: list[bytes]) -> bytes:
     return frames[0] if len(frames) == 1 else Bundle(frames).pack()
 
 
-def take_lack(session: Session, lack: Lack) -> None:
+def take_lack(session: Session, lack: Lack, controllers: Iterable[str]) -> None:
     """On a lossy link: have the next round's messages make it good."""
-    for controller, channel in session.bandit.channels.items():
+    for controller in controllers:
+        channel = session.bandit.channels[controller]
         reminders = channel.reminders
         after = max(channel.state_number, reminders.lacked_through)
         unconfirmed = round_store.frames_after(session, controller, after, _RECENT_ROUNDS)

@@ -123,6 +123,14 @@ staged = sa.Table(
 )
 # Digests of the logs that a bandit has learned from.
 imports = sa.Table("imports", TABLES, key("handle"), key("digest", sa.Text), column("row_count"))
+# Sites that were added while running. A removed one has no salt, and its queue is then dropped.
+sites = sa.Table(
+    "sites",
+    TABLES,
+    key("name", sa.Text),
+    column("url", sa.Text, nullable=True),
+    column("salt", sa.LargeBinary, nullable=True),
+)
 # Each replica's socket counts, so that any of them can give the sum.
 replicas = sa.Table("replicas", TABLES, key("replica", sa.Text), column("traffic", sa.LargeBinary))
 # Only in a file that `LocalBandit` saved: what its controller held, by round.

@@ -32,6 +32,7 @@ class ExtendedType(IntEnum):
     LACKS_STATE = 4
     LACKS_IDS = 5
     AMENDMENT = 6
+    LATE = 7
 
 
 # Put before a report, this asks the decision maker to keep the rewards that do not conflict.
@@ -91,6 +92,17 @@ def shortest_form(frame: SetupFrame, base: Setup | None) -> bytes:
 def _read_setup(reader: BitReader, base: Setup | None = None) -> SetupFrame:
     current_round = reader.read_number("current round", 0, MAX_ROUND)
     return SetupFrame(Setup.read(reader, base), current_round)
+
+
+@dataclass(frozen=True)
+class LateFrame:
+    """A round's frame that had to wait. It says how long, so the two clocks need not agree."""
+
+    waited_ms: int
+    frame: bytes
+
+    def pack(self) -> bytes:
+        return _message(ControlType.EXTENDED, ExtendedType.LATE, self.waited_ms, rest=self.frame)
 
 
 @dataclass(frozen=True)
@@ -243,7 +255,15 @@ def read_answer(data: bytes) -> PositionReport | Lack | Bundle | None:
 
 
 Control = (
-    SetupFrame | Amendment | StateFrame | RetireFrame | ResumeFrame | Joiners | Members | Bundle
+    SetupFrame
+    | Amendment
+    | LateFrame
+    | StateFrame
+    | RetireFrame
+    | ResumeFrame
+    | Joiners
+    | Members
+    | Bundle
 )
 
 
@@ -296,6 +316,8 @@ def _read_extended(reader: BitReader) -> Control:
             return Members.read(reader)
         case ExtendedType.BUNDLE:
             return Bundle(split(reader.read_rest()))
+        case ExtendedType.LATE:
+            return LateFrame(reader.read_varint(), reader.read_rest())
         case ExtendedType.AMENDMENT:
             return Amendment(
                 reader.read_varint(), reader.read(32), reader.read(32), reader.read_rest()

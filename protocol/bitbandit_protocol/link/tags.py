@@ -17,6 +17,10 @@ def binding(setup: Setup, round_number: int) -> bytes:
     return varint(setup.token) + varint(round_number) + setup.controller.encode()
 
 
+def wrong_tag() -> Unauthorized:
+    return Unauthorized("the tag is wrong: the message was altered, or the link keys differ")
+
+
 @dataclass(frozen=True)
 class LinkKey:
     """With no secret, messages pass untagged."""
@@ -37,6 +41,14 @@ class LinkKey:
         """The message, not yet verified: its address is needed to find what the tag binds."""
         return sealed[:-TAG_BYTES] if self.secret else sealed
 
+    def fits(self, sealed: bytes, bound_to: bytes) -> bool:
+        return hmac.compare_digest(sealed, self.seal(self.strip(sealed), bound_to))
+
     def verify(self, sealed: bytes, bound_to: bytes) -> None:
-        if self.secret and not hmac.compare_digest(sealed, self.seal(self.strip(sealed), bound_to)):
-            raise Unauthorized("the tag is wrong: the message was altered, or the link keys differ")
+        if self.secret and not self.fits(sealed, bound_to):
+            raise wrong_tag()
+
+    def for_site(self, salt: bytes) -> "LinkKey":
+        """A key of its own, as text. The salt alone, which is all that is stored, gives nothing."""
+        digits = hmac.digest(self.secret, b"site" + salt, "sha256")[:16].hex()
+        return LinkKey(digits.encode() if self.secret else b"")

@@ -105,7 +105,7 @@ class ActionsReply(Message):
     ids: list[str] | None = None
     """Whose each action is, if the round has ids. They are in the order that they first came."""
     age_seconds: float
-    """How long ago the round reached the controller."""
+    """How long ago the round was decided. With external delivery, how long ago it came."""
 
 
 class AgentReply(Message):

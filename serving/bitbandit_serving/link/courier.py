@@ -12,19 +12,18 @@ from typing import Any, Protocol
 
 from bitbandit_protocol import backoff
 from bitbandit_protocol.errors import MissingState, Refusal
-from bitbandit_serving.link.delivery import DurableEndpoint, LinkDown, attempt
+from bitbandit_serving.link.delivery import DurableEndpoint, LinkDown, PeerAway, attempt
 from bitbandit_serving.storage.outbox import Entry, Lane
 from bitbandit_serving.workers import Workers
 
 _log = logging.getLogger("bitbandit.link")
 _CLAIM_SECONDS = 3.0
 _CLAIM_POLL_SECONDS = 0.003
+# In case word that a peer is back was lost.
+_AWAY_SECONDS = 30.0
 
 
 class Link(Protocol):
-    def open(self) -> None:
-        """Called once the event loop runs."""
-
     async def send(self, message: bytes) -> Refusal | None:
         """The other end's answer, None if it accepted. Raises LinkDown if there is none."""
 
@@ -65,6 +64,12 @@ class Courier:
             run.task = asyncio.create_task(self._empty(lane, run))
         return run
 
+    def wake(self, peer: str) -> None:
+        """A peer is back, or is no longer one."""
+        for lane, run in self._runs.items():
+            if lane.peer == peer:
+                run.wake.set()
+
     async def wait_for(self, lane: Lane, entry_id: float = math.inf) -> bool:
         """Until an entry, or the whole lane, has left or cannot. True if it was seen to arrive."""
         if (run := self.start(lane)) is None:
@@ -91,7 +96,7 @@ class Courier:
             run.wake.clear()
             try:
                 entry = await self._workers.run(partial(self._end.next_entry, lane))
-                while entry:
+                while entry and lane.peer in self._links:
                     run.release(entry.id)
                     entry = await self._carry(entry, run)
                     pauses = None
@@ -106,9 +111,10 @@ class Courier:
                 pauses = pauses or backoff.pauses()
                 if not at_once:
                     run.release(math.inf)
-                    run.wake.clear()
+                    if not (is_away := isinstance(error, PeerAway)):
+                        run.wake.clear()
                     with suppress(TimeoutError):
-                        async with asyncio.timeout(next(pauses)):
+                        async with asyncio.timeout(_AWAY_SECONDS if is_away else next(pauses)):
                             await run.wake.wait()
 
     async def _carry(self, entry: Entry, run: _Run) -> Entry | None:
@@ -138,10 +144,12 @@ class Courier:
         return following
 
     async def _run_attempt(self, entry: Entry) -> Refusal | None:
-        steps = attempt(self._end, entry)
+        steps = attempt(self._end, entry, time.time())
         message = next(steps)
         while True:
-            step = partial(_step, steps, answer := await self._links[entry.lane.peer].send(message))
+            if (link := self._links.get(entry.lane.peer)) is None:
+                raise LinkDown("the site was removed", sent=False)
+            step = partial(_step, steps, answer := await link.send(message))
             # Only a repair reads and writes the database.
             done, value = (
                 await self._workers.run(step, entry.lane.handle)
@@ -175,8 +183,6 @@ class Courier:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        for link in self._links.values():
-            await link.close()
 
 
 def _resolve(future: asyncio.Future[bool], accepted: bool) -> None:

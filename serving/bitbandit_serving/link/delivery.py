@@ -16,12 +16,13 @@ from bitbandit_protocol.errors import (
     TooLarge,
     Unknown,
 )
-from bitbandit_protocol.link.control import PositionReport, RetireFrame
+from bitbandit_protocol.link.control import LateFrame, PositionReport, RetireFrame
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey
 from bitbandit_serving.storage.database import Database, Transaction
 from bitbandit_serving.storage.outbox import Entry, Lane, Outbox
 
 _FINAL_REFUSALS = (Conflict, Invalid, Pruned, TooLarge, Unknown)
+_LATE_FROM_SECONDS = 1.0
 
 
 class LinkDown(Exception):
@@ -32,6 +33,13 @@ class LinkDown(Exception):
         self.sent = sent
 
 
+class PeerAway(LinkDown):
+    """The link will tell the courier when the peer is back, so there is no need to keep trying."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause, sent=False)
+
+
 class DurableEndpoint(ABC):
     """One end's durable state, as delivery sees it."""
 
@@ -39,9 +47,14 @@ class DurableEndpoint(ABC):
     outbox: Outbox
     link_key: LinkKey
 
+    def key_for(self, peer: str) -> LinkKey:
+        return self.link_key
+
     @abstractmethod
-    def receive(self, sealed: bytes, now: float) -> None:
-        """Take one message from the other end, or refuse it."""
+    def receive(
+        self, sealed: bytes, now: float, carried: bool = False, sender: str | None = None
+    ) -> None:
+        """Take one message from the other end, or refuse it. Some links know its `sender`."""
 
     @abstractmethod
     def due_bandits(self, now: float) -> list[int]:
@@ -90,20 +103,25 @@ class DurableEndpoint(ABC):
             return next(iter(self.outbox.first(transaction, lane)), None)
 
 
-def attempt(end: DurableEndpoint, entry: Entry) -> Generator[bytes, Refusal | None, Refusal | None]:
+def attempt(
+    end: DurableEndpoint, entry: Entry, now: float
+) -> Generator[bytes, Refusal | None, Refusal | None]:
     """Yields messages to send, and is sent each answer: None for accepted.
 
     Returns None once the entry has arrived, or its final refusal. Raises LinkDown to try later.
     """
-    sealed = [end.link_key.seal(message, entry.bound_to) for message in entry.messages]
-    answer = yield from _each_of(end, sealed)
+    key, messages = end.key_for(entry.lane.peer), entry.messages
+    if entry.decided_at is not None and (waited := now - entry.decided_at) >= _LATE_FROM_SECONDS:
+        messages = [LateFrame(round(1000 * waited), entry.body).pack()]
+    sealed = [key.seal(message, entry.bound_to) for message in messages]
+    answer = yield from _each_of(key, sealed)
     if isinstance(answer, MissingState) and (repairs := end.repairs(entry, answer)):
         if isinstance(repairs, Refusal):
             return repairs
         end.count_resent(entry.lane, sum(map(len, sealed)))
-        if (answer := (yield from _each_of(end, repairs))) and not answer.position:
+        if (answer := (yield from _each_of(key, repairs))) and not answer.position:
             raise LinkDown(f"the other end refused to be set up again: {answer}", sent=False)
-        answer = answer or (yield from _each_of(end, sealed))
+        answer = answer or (yield from _each_of(key, sealed))
     if answer and (
         isinstance(answer, MissingState | Occupied) or not isinstance(answer, _FINAL_REFUSALS)
     ):
@@ -112,7 +130,7 @@ def attempt(end: DurableEndpoint, entry: Entry) -> Generator[bytes, Refusal | No
 
 
 def _each_of(
-    end: DurableEndpoint, messages: list[bytes]
+    key: LinkKey, messages: list[bytes]
 ) -> Generator[bytes, Refusal | None, Refusal | None]:
     for message in messages:
         answer = yield message
@@ -121,7 +139,7 @@ def _each_of(
             if isinstance(answer, Occupied):
                 held = PositionReport.unpack(answer.position).position
                 retire = RetireFrame(held.handle, held.token, held.frame_digest).pack()
-                yield end.link_key.seal(retire, SELF_CONTAINED)
+                yield key.seal(retire, SELF_CONTAINED)
                 answer = yield message
         if answer:
             return answer

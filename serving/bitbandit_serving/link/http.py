@@ -92,9 +92,6 @@ class HttpLink:
             ssl_context=tls, max_connections=16, network_backend=_Network(meter)
         )
 
-    def open(self) -> None:
-        """Connections are made as messages need them."""
-
     async def send(self, message: bytes) -> Refusal | None:
         _has_sent.set(False)
         try:

@@ -113,9 +113,6 @@ class DiallingLink:
         self._conversation: _Conversation | None = None
         self._fault = "not connected yet"
         self._wanted, self._tried = asyncio.Event(), asyncio.Event()
-        self._task: asyncio.Task[None] | None = None
-
-    def open(self) -> None:
         self._task = asyncio.create_task(self._stay_connected())
 
     async def _stay_connected(self) -> None:
@@ -173,9 +170,8 @@ class DiallingLink:
         return await self._conversation.send(message)
 
     async def close(self) -> None:
-        if self._task:
-            self._task.cancel()
-            await asyncio.gather(self._task, return_exceptions=True)
+        self._task.cancel()
+        await asyncio.gather(self._task, return_exceptions=True)
 
 
 class AnsweringLink:
@@ -184,9 +180,6 @@ class AnsweringLink:
     def __init__(self, otherwise: Link, key: LinkKey, receive: Receive) -> None:
         self._otherwise, self._key, self._receive = otherwise, key, receive
         self._conversations: list[_Conversation] = []
-
-    def open(self) -> None:
-        self._otherwise.open()
 
     async def answer(self, socket: WebSocket) -> None:
         async def read() -> Message:

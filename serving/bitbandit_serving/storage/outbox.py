@@ -38,6 +38,8 @@ class Entry:
     promised: bool = False
     # If it is too long for the link: the messages that go in its place, each after its length.
     parts: bytes | None = None
+    # For a round's frame.
+    decided_at: float | None = None
 
     @property
     def messages(self) -> list[bytes]:
@@ -66,6 +68,7 @@ class Outbox:
             column("claimed_until", sa.Double),
             column("promised", sa.Integer, server_default="1"),
             column("parts", sa.LargeBinary, nullable=True),
+            column("decided_at", sa.Double, nullable=True),
             sa.Index("outbox_lane", "handle", "peer", "id"),
             sqlite_autoincrement=True,
         )
@@ -77,21 +80,14 @@ class Outbox:
             column("code", sa.Text, server_default="conflict"),
         )
         lane = matching(table, "peer", "handle")
-        names = (
-            "peer",
-            "handle",
-            "round",
-            "body",
-            "bound_to",
-            "claimed_until",
-            "promised",
-            "parts",
-        )
+        names = [each.name for each in table.c if each.name != "id"]
         self._insert = (
             table.insert().values({n: sa.bindparam(n) for n in names}).returning(table.c.id)
         )
         fields = sa.select(
-            table.c.id, table.c.round, *table.c["body", "bound_to", "promised", "parts"]
+            table.c.id,
+            table.c.round,
+            *table.c["body", "bound_to", "promised", "parts", "decided_at"],
         )
         self._first = fields.where(lane).order_by(table.c.id).limit(sa.bindparam("most"))
         self._of_round = fields.where(lane, matching(table, "round")).order_by(table.c.id)
@@ -154,10 +150,11 @@ class Outbox:
         bound_to: bytes,
         parts: Sequence[bytes] = (),
         promised: bool = False,
+        decided_at: float | None = None,
     ) -> int:
         transaction.begin_writing()
         fields = {"round": round_number, "body": body, "bound_to": bound_to, "claimed_until": 0.0}
-        fields["parts"] = joined(parts) or None
+        fields |= {"parts": joined(parts) or None, "decided_at": decided_at}
         return int(
             transaction.value(self._insert, **lane._asdict(), **fields, promised=int(promised))
         )
@@ -249,6 +246,7 @@ def outbox_to_schema_2(operations: "Operations") -> None:
         "outbox", sa.Column("promised", sa.Integer, nullable=False, server_default="1")
     )
     operations.add_column("outbox", sa.Column("parts", sa.LargeBinary))
+    operations.add_column("outbox", sa.Column("decided_at", sa.Double))
     operations.add_column(
         "refused", sa.Column("code", sa.Text, nullable=False, server_default="conflict")
     )

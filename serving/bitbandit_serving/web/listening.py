@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import socket
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -27,7 +28,17 @@ def listener_for(options: Options) -> CountingSocket:
         raise Invalid(f"cannot listen on {options.host}:{options.port}: {error}") from None
 
 
-def serve(app: ASGIApp, listener: CountingSocket, options: Options) -> None:
+class _Server(uvicorn.Server):
+    stopping: asyncio.Event
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.stopping.set()
+        await super().shutdown(sockets)
+
+
+def serve(
+    app: ASGIApp, listener: CountingSocket, options: Options, stopping: asyncio.Event
+) -> None:
     """Until a signal stops it."""
     set_up_logs()
     # An offer of HTTP/2 is rightly answered in HTTP/1.1. A warning for each would fill the log.
@@ -55,4 +66,5 @@ def serve(app: ASGIApp, listener: CountingSocket, options: Options) -> None:
     _log.info("serving", extra={"host": options.host, "port": options.port})
     # Only the selector loop reads and writes through the counting sockets.
     with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
-        runner.run(uvicorn.Server(config).serve([listener]))
+        (server := _Server(config)).stopping = stopping
+        runner.run(server.serve([listener]))

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import os
-import ssl
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
@@ -17,11 +17,12 @@ from starlette.types import Message, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from bitbandit_protocol.errors import Refusal, Unavailable
-from bitbandit_serving.link.courier import Courier, Link
+from bitbandit_serving.link.courier import Courier
 from bitbandit_serving.link.delivery import DurableEndpoint
-from bitbandit_serving.link.http import LINK_PATH, HttpLink
+from bitbandit_serving.link.http import LINK_PATH
+from bitbandit_serving.link.peers import Peer, Peers
 from bitbandit_serving.link.sockets import CountingSocket, SocketMeter
-from bitbandit_serving.link.websocket import AnsweringLink, DiallingLink
+from bitbandit_serving.link.websocket import AnsweringLink
 from bitbandit_serving.options import Options
 from bitbandit_serving.storage.outbox import Lane
 from bitbandit_serving.web.app import new_app
@@ -47,7 +48,11 @@ class Server:
         self.end, self.options = end, options
         self.socket_meter = SocketMeter()
         self._listener: CountingSocket | None = None
-        self.links = {name: self._link(url) for name, url in options.peers.items()}
+        self.peers = Peers(options, self.socket_meter, self.receive)
+        self.links = self.peers.links
+        self.first_peers = {name: Peer(url, end.link_key) for name, url in options.peers.items()}
+        # Set when a signal comes, so that calls which only wait need not be waited for.
+        self.stopping = asyncio.Event()
         self.workers = Workers()
         self.courier = Courier(end, self.links, self.workers, options.delivery_wait_seconds)
         # More work for each tick of the clock.
@@ -76,23 +81,13 @@ class Server:
             )
             return Response(text, media_type=CONTENT_TYPE_LATEST)
 
-    def _link(self, url: str) -> Link:
-        tls, key = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), self.end.link_key
-        if url.startswith("https"):
-            tls = ssl.create_default_context(cafile=self.options.tls_ca)
-        if self.options.link == "websocket":
-            return DiallingLink(url, self.socket_meter, tls, key, self.receive)
-        http = HttpLink(url, self.socket_meter, tls)
-        return AnsweringLink(http, key, self.receive) if self.options.link == "either" else http
-
     def count_as_link(self, scope: Scope) -> None:
         if self._listener and (connection := self._listener.accepted.get(tuple(scope["client"]))):
             self.socket_meter.add(connection)
 
-    async def receive(self, message: bytes) -> None:
+    async def receive(self, sender: str | None, message: bytes) -> None:
         """One message from the other end."""
-        work = partial(self.end.receive, message, time.time())
-        await self.workers.run(work)
+        await self.workers.run(partial(self.end.receive, message, time.time(), sender=sender))
 
     async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
         """The link's own path skips the web framework, which would double its cost."""
@@ -105,7 +100,7 @@ class Server:
             await (link.answer(socket) if isinstance(link, AnsweringLink) else socket.close())
             return
         try:
-            await self.receive((await Body.of(Request(scope, receive))).data)
+            await self.receive(None, (await Body.of(Request(scope, receive))).data)
             response = Response(status_code=204)
         except Refusal as refusal:
             response = problem_for(refusal)
@@ -133,15 +128,19 @@ class Server:
             return self.end.outbox.lanes(transaction)
 
     def link_state(self) -> dict[str, Any]:
-        queued = self.queued()
+        queued: Counter[str] = Counter()
+        for lane, count in self.queued().items():
+            queued[lane.peer] += count
         with self.end.database.transaction() as transaction:
             refused = self.end.outbox.refused(transaction)
+        faults = self.courier.faults.copy()
+        # With a broker, an old failure says nothing once the queue has emptied.
+        faults |= {
+            n: a or (faults.get(n) if queued[n] else None) for n, a in self.peers.absences().items()
+        }
         peers = {
-            name: {
-                "queued": sum(count for lane, count in queued.items() if lane.peer == name),
-                "fault": self.courier.faults.get(name),
-            }
-            for name in sorted({*self.links, *(lane.peer for lane in queued)} - {""})
+            name: {"queued": queued[name], "fault": faults.get(name)}
+            for name in sorted({*self.links, *queued} - {""})
         }
         return {"peers": peers, "refused": refused}
 
@@ -171,8 +170,7 @@ class Server:
 
     @asynccontextmanager
     async def _lifespan(self, app: FastAPI) -> AsyncIterator[None]:
-        for link in self.links.values():
-            link.open()
+        await self.peers.open(self.first_peers, self.end.link_key, self.courier.wake)
         clock = asyncio.create_task(self._keep_time())
         yield
         for task in (clock, *self._ticking.values()):
@@ -181,6 +179,7 @@ class Server:
         with suppress(Unavailable):
             for chore in self.chores:
                 await chore()
+        await self.peers.close()
         self.workers.close()
         for _ in range(_LAST_LOOKS):
             if not self.workers.busy:
@@ -194,7 +193,7 @@ class Server:
 
     def run(self) -> None:
         self._listener = listener_for(self.options)
-        serve(self._dispatch, self._listener, self.options)
+        serve(self._dispatch, self._listener, self.options, self.stopping)
 
 
 @contextmanager
