@@ -71,6 +71,7 @@ x-replica: &replica
     - --allowed-hosts=replica-1,replica-2
   environment:
     <<: *decision-maker-keys
+    BITBANDIT_SHOWN_CONTROLLER_URL: http://localhost:8011
     PGPASSWORD: &password ${POSTGRES_PASSWORD:-bitbandit}
   depends_on:
     postgres:
@@ -91,7 +92,9 @@ services:
       - --controller-url=http://controller:8001
       - --allow-keyless
       - --allowed-hosts=decision-maker
-    environment: *decision-maker-keys
+    environment:
+      <<: *decision-maker-keys
+      BITBANDIT_SHOWN_CONTROLLER_URL: http://localhost:8001
     ports:
       - "127.0.0.1:8000:8000"
     volumes:
@@ -177,7 +180,9 @@ services:
       - --link=mqtt
       - --broker-url=mqtt://broker:1883
       - --allow-keyless
-    environment: *decision-maker-keys
+    environment:
+      <<: *decision-maker-keys
+      BITBANDIT_SHOWN_CONTROLLER_URL: http://localhost:8021
     ports:
       - "127.0.0.1:8020:8000"
     volumes:

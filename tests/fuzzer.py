@@ -113,7 +113,7 @@ class Sample:
         return [SetupFrame(setup, number).pack(), state, retire if number % 2 else resume.pack()]
 
     def fleet_frames(self) -> list[bytes]:
-        """Ids, members, a bundle of those, a part of that, an amendment, a late frame and a lack."""
+        """Ids, members, their bundle, a part of it, an amendment, a late frame and a lack."""
         setup, number, agents = self.shared.setup, self.shared.round, self.shared.agents
         joiners = Joiners.of(
             setup.handle, RosterMark(number, 0, 0), [f"é{n}" for n in range(2 * agents)]

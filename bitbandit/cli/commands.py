@@ -32,6 +32,7 @@ def commands() -> None:
     8000,
     "operators",
     from_environment("--database-url", help="a PostgreSQL URL, in place of SQLite"),
+    from_environment("--shown-controller-url", help="the controller, in the dashboard's commands"),
 )
 @from_environment(
     "--controller-url",

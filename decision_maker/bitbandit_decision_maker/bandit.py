@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -132,7 +133,9 @@ class Bandit:
         settings = self.settings.changed(changes)
         scheme = self._checked_scheme(settings)
         check_bars(settings, self.settings.barred, self.catalogue.names)
-        setups, catalogue = self.setups_for(settings), self.catalogue.under(settings).forgetting()
+        setups, catalogue = self.setups_for(settings), self.catalogue.under(settings)
+        awaited = compress(self.catalogue.names, self.in_flight.plays)
+        catalogue = catalogue.forgetting(sparing=set(awaited))
         if len(catalogue) > len(self.catalogue):
             catalogue = self._with_room(catalogue, ContextTable([]), waiting)
         self._adopt(settings, scheme, catalogue)
@@ -236,7 +239,7 @@ class Bandit:
 
         slots, remembers = named.slots if named else None, self.scheme.codes_fleets(self.settings)
         if remembers:
-            persistence.see_contexts(contexts, slots)
+            persistence.see_contexts(split, slots, barred)
         is_fleet = remembers and (persistence.is_fleet or self.settings.switch_cost > 0)
         basis, steadiness = channel.next_round(number, agents, named, is_fleet), None
         if remembers and (shared := basis.shared).state.fleet:
@@ -365,7 +368,7 @@ class Bandit:
         """Context by live action."""
         if not self.barring:
             return np.zeros((len(contexts), len(self.live)), np.bool_)
-        return self.barring.mask(contexts, self.vocabulary.alone)
+        return self.barring.mask(contexts, self.vocabulary)
 
     def policy(self, contexts: ContextTable) -> Floats:
         """Context by live action: what the learner would play with no budget."""

@@ -86,9 +86,8 @@ def plain_exclude(given: Iterable[Any]) -> list[Any]:
     values = plain(given, "exclude")
     if not isinstance(values, list):
         raise Invalid("exclude must be a list of actions, or such a list for each agent")
+    # A gap in a series of lists is NaN.
+    values = [[] if each is None or each != each else each for each in values]
     if not any(isinstance(each, list) for each in values):
         return as_names(values, "exclude")
-    return [
-        as_names([] if each is None else each, f"exclude[{agent}]")
-        for agent, each in enumerate(values)
-    ]
+    return [as_names(each, f"exclude[{agent}]") for agent, each in enumerate(values)]

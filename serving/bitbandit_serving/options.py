@@ -39,6 +39,8 @@ class Options:
     link: str = "http"
     broker_url: str | None = field(default=None, repr=False)
     keepalive_seconds: int = 60
+    # Where a user's terminal reaches the controller, if that is not its URL in `peers`.
+    shown_controller_url: str | None = None
     # The controller's name at the broker.
     site: str | None = None
     database_url: str | None = field(default=None, repr=False)

@@ -80,6 +80,12 @@ def test_a_lossy_link_serves_nothing_forbidden_while_actions_change(tmp_path, sc
         ('{"age":"under-18"}', {"age": "under-18", "os": "ios"}, {"age": "adult", "os": "ios"}),
         ('{"age": 17}', {"age": 17.0, "os": "ios"}, {"age": 18, "os": "ios"}),
         ('{"age":"17"}', {"age": 17}, {"age": 71}),
+        ('{"minor":true}', {"minor": 1, "os": "ios"}, {"minor": 0, "os": "ios"}),
+        ('{"x":0.1}', {"x": np.float32(0.1)}, {"x": 0.2}),
+        ('{"town":"Orle\\u0301ans"}', {"town": "Orléans"}, {"town": "Orleans"}),
+        ("under-18", {"age": "under-18"}, {"age": "adult"}),
+        ('{"age":"under-18"}', "under-18", "adult"),
+        ("1.10", "1.10", "1.1"),
         ('{"age":null}', {"os": "ios"}, {"age": 30}),
         ('{"a":true,"b":"x"}', {"b": "x", "c": 1, "a": True}, {"b": "y", "a": True}),
     ],
@@ -148,6 +154,16 @@ def test_a_fleet_keeps_its_actions_through_a_change():
         bandit.reward(before.round, before.action_indices == contexts)
     bandit.configure(actions=list("ecba"))
     assert np.mean(np.array(bandit.decide(contexts).actions) == before.actions) > 0.9
+
+
+def test_an_action_is_remembered_while_its_rewards_are_awaited():
+    bandit = LocalBandit(actions=["first"], bits_per_agent=1)
+    decision = bandit.decide(["x"] * 10, exclude=[None] * 10)
+    for start in (0, 300, 600):
+        bandit.configure(actions=range(start, start + 300))
+    bandit.reward(decision.round, [1] * 10)
+    bandit.configure(actions=["first"])
+    assert bandit.policy()["contexts"][0]["counts"] == [10]
 
 
 def test_retired_actions_give_up_their_room():

@@ -236,7 +236,10 @@ def test_a_site_is_added_by_url_and_outlives_a_restart_and_a_backup(own_rig, tmp
         restart(own_rig.decision_maker_process)
         if wipe:
             maker.post("/v1/restore", content=backup).raise_for_status()
-        assert own_rig.show("/v1/sites")[1] == {"name": "east", "queued": 0, "fault": None} | body
+        assert (
+            own_rig.show("/v1/sites")[1]
+            == {"name": "east", "queued": 0, "fault": None, "down_since": None} | body
+        )
 
 
 @pytest.mark.parametrize(

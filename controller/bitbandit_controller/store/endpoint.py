@@ -52,6 +52,7 @@ from bitbandit_protocol.link.rosters import Joiners, Members
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.rewards import GivenRewards
+from bitbandit_protocol.simulated_world import rewards_of
 from bitbandit_serving.clock import ClockWatch
 from bitbandit_serving.link.delivery import DurableEndpoint
 from bitbandit_serving.storage.database import Database, Transaction
@@ -235,6 +236,9 @@ class Controller(DurableEndpoint):
                     holdings.drop_members(number)
                 if closed := round_store.prune(transaction, held, now):
                     reporting.queue(transaction, closed, [closing_report(closed)], NO_ROUND)
+        if held.setup.simulated and not isinstance(placed, int):
+            made_up = rewards_of(held.setup.seed, number, served.actions)
+            self.reward(held.setup.name, number, GivenRewards.checked(made_up), now)
         for listener in self.round_listeners:
             listener(held.setup.name)
 

@@ -53,7 +53,10 @@ def add_site_routes(server: Server, end: DecisionMaker) -> None:
     @app.get("/v1/sites", tags=["sites"])
     async def list_sites() -> list[dict[str, Any]]:
         """Each site, how many messages wait for it, and why it cannot be reached, if it cannot."""
-        states, idle = (await run(server.link_state))["peers"], {"queued": 0, "fault": None}
+        states, idle = (
+            (await run(server.link_state))["peers"],
+            {"queued": 0, "fault": None, "down_since": None},
+        )
         return [
             {"name": name, "url": None if server.options.broker_url else peer.url}
             | states.get(name, idle)

@@ -56,7 +56,7 @@ class Guarding:
         rows = self.barred.sum(axis=0)
         for_all, for_any = rows == len(self.barred), rows > 0
         first = self._attempt(scheme, for_all)
-        if first and not first.is_patched and not self._wastes_sampling(first):
+        if first and not first.is_patched and not self._may_gain_by_trellis(first):
             return first.encoded
         frames = [first]
         if self._has_shares and self.given.shared.allowance_bytes:
@@ -68,21 +68,22 @@ class Guarding:
             return max(found, key=lambda each: each.worth).encoded
         raise Invalid(
             f"a payload of {self.given.shared.allowance_bytes} bytes cannot give every agent "
-            "an action that it may have; leave one action open to all, or raise the budget"
+            "an action that it may have; raise the budget, or set a fallback_action that no agent "
+            "excludes"
         )
 
     @property
     def _has_shares(self) -> bool:
         return isinstance(self.given.shared.state.model, Shares)
 
-    def _wastes_sampling(self, frame: _Frame) -> bool:
-        """Agents with no index cannot sample what some may not have. A trellis can avoid it."""
-        if frame.inner != Kind.CLUSTER or not self._has_shares or self.given.shared.state.fleet:
+    def _may_gain_by_trellis(self, frame: _Frame) -> bool:
+        """Where bits are short, an index for each agent who must avoid something is wasteful."""
+        shared, scores = self.given.shared, self.given.scores()
+        is_short = 2 * len(frame.encoded.payload) > shared.allowance_bytes or not shared.state.fleet
+        if not (frame.inner in (Kind.CLUSTER, Kind.MOVES) and self._has_shares and is_short):
             return False
-        best = self.given.scores().best_actions(len(self.of_agent))
-        return bool(np.ptp(self.barred.view(np.uint8), axis=0).any()) and frame.worth < self._worth(
-            best
-        )
+        varies = bool(np.ptp(self.barred.view(np.uint8), axis=0).any())
+        return varies and frame.worth < self._worth(scores.best_actions(len(self.of_agent)))
 
     def _worth(self, actions: Integers) -> float:
         scores = self.given.scores()

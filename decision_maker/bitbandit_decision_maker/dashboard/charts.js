@@ -1,54 +1,84 @@
-// The three charts. No user's name goes to Plotly, which would read it as markup.
+// The charts. No user's name goes to Plotly, which would read it as markup.
 
-const BLUE = "#0072B2", GREEN = "#009E73", ORANGE = "#E69F00", RED = "#D55E00", GREY = "#8a94a3";
+import { hasChanged, setText, show } from "./dom.js";
+import { count, counted } from "./words.js";
 
-function draw(id, traces, xTitle, yAxis) {
+const MOST_MARKERS = 20;
+
+const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+
+function draw(id, traces, xAxis, yAxis, shapes = []) {
+  const axis = { zeroline: false, fixedrange: true, automargin: true, gridcolor: colour("line"), nticks: 6 };
   const layout = {
-    margin: { l: 52, r: 8, t: 8, b: 38 },
-    font: { family: "system-ui, sans-serif", size: 12, color: "#1c2430" },
-    xaxis: { title: { text: xTitle }, zeroline: false, fixedrange: true },
-    yaxis: { zeroline: false, fixedrange: true, ...yAxis },
-    legend: { orientation: "h", y: 1, yanchor: "bottom", traceorder: "normal", itemwidth: 30 },
+    margin: { l: 8, r: 12, t: 8, b: 8 },
+    font: { family: "system-ui, sans-serif", size: 12, color: colour("text") },
+    paper_bgcolor: colour("card"),
+    plot_bgcolor: colour("card"),
+    xaxis: { ...axis, ...xAxis },
+    yaxis: { ...axis, ...yAxis },
+    legend: { orientation: "h", y: 1, yanchor: "bottom" },
     hovermode: "x unified",
+    shapes,
   };
-  Plotly.react(id, traces, layout, { displayModeBar: false, responsive: true });
+  if (hasChanged(id, [traces, layout])) Plotly.react(id, traces, layout, { displayModeBar: false, responsive: true });
 }
 
-export function drawReward(history, lift) {
-  const points = history.filter((point) => point.reward !== null);
-  const x = points.map((point) => point.round);
-  const mode = x.length > 20 ? "lines" : "lines+markers";
-  const traces = [{ name: "all agents", x, y: points.map((p) => p.reward), mode, line: { color: BLUE } }];
-  if (lift && x.length) {
-    const line = { color: GREY, dash: "dash" };
-    const y = [lift.holdout_mean, lift.holdout_mean];
-    traces.push({ name: "holdout's mean", x: [x[0], x.at(-1)], y, mode: "lines", line });
+const titled = (text, more) => ({ title: { text, standoff: 6 }, ...more });
+
+function trace(history, key, name, line) {
+  const points = history.filter((point) => (point[key] ?? null) !== null);
+  const mode = points.length > MOST_MARKERS ? "lines" : "lines+markers";
+  return { name, x: points.map((p) => p.round), y: points.map((p) => p[key]), mode, line: { ...line, color: colour(line.color) } };
+}
+
+// Ticks fall on whole rounds only.
+function roundsAxis(history) {
+  const [first, last] = [history[0]?.round ?? 1, history.at(-1)?.round ?? 1], margin = Math.max(0.4, (last - first) / 40);
+  return titled("round", { range: [first - margin, last + margin], ...(last - first < 6 && { dtick: 1 }), tickformat: ",d" });
+}
+
+function drawReward({ history, lift, changes }) {
+  const traces = [trace(history, "reward", "all agents", { color: "blue" })];
+  if (lift) {
+    const level = history.map(({ round }) => ({ round, level: lift.holdout_mean }));
+    traces.push({ ...trace(level, "level", "holdout", { color: "quiet", dash: "dash" }), mode: "lines" });
   }
-  draw("reward-chart", traces, "round", { title: { text: "mean reward" } });
+  const line = { color: colour("red"), width: 1, dash: "dot" };
+  const marks = changes.map(([round]) => ({ type: "line", x0: round, x1: round, yref: "paper", y0: 0, y1: 1, line }));
+  const yAxis = titled("mean reward", traces[0].x.length ? {} : { range: [0, 1] });
+  draw("reward-chart", traces, roundsAxis(history), yAxis, marks);
+  const [round, contexts] = changes.at(-1) ?? [];
+  setText("changes", round ? `A dotted line is where the learner noticed a change. The latest was in round ${count(round)}, when it started afresh on ${counted(contexts, "context")}.` : "");
 }
 
-export function drawBytes(history) {
-  const points = history.filter((point) => point.bytes);
-  const trace = (name, key) => ({
-    name, x: points.map((p) => p.round), y: points.map((p) => p.bytes[key]), mode: points.length > 1 ? "lines" : "markers",
-  });
-  const layer = (name, color) => ({ ...trace(name, name), stackgroup: "frame", line: { color, width: 0.5 } });
-  const level = (name, key, color, dash) => ({ ...trace(name, key), line: { color, dash, width: 1.5 } });
+function drawBytes({ history }) {
   const traces = [
-    layer("header", GREY), layer("indices", BLUE), layer("codebook", ORANGE),
-    level("budget", "budget", "#1c2430", "dot"), level("raw", "raw", GREEN, "dash"), level("JSON", "json", RED, "dash"),
+    trace(history, "frame_bytes", "whole frame", { color: "quiet", width: 1.5 }),
+    trace(history, "payload_bytes", "payload", { color: "blue" }),
+    trace(history, "budget_bytes", "budget", { color: "red", dash: "dot", width: 1.5 }),
+    trace(history, "raw_bytes", "raw actions", { color: "green", dash: "dash", width: 1.5 }),
   ];
-  // JSON is many times the rest, so only a logarithmic axis shows them all.
-  draw("bytes-chart", traces, "round", { title: { text: "bytes, log scale" }, type: "log", dtick: "D2", minorloglabels: "complete" });
+  draw("bytes-chart", traces, roundsAxis(history), titled("bytes", history.length ? { rangemode: "tozero" } : { range: [0, 10] }));
+}
+
+function drawChanged({ history }) {
+  const last = history.findLast((point) => (point.changed ?? null) !== null);
+  show("fleet", last);
+  if (!last) return;
+  setText("changed", `${count(last.changed)} of ${counted(last.agents, "agent")} in round ${count(last.round)}.`);
+  const traces = [trace(history, "changed", "agents", { color: "blue" })];
+  draw("changed-chart", traces, roundsAxis(history), titled("agents", { range: [0, 1.05 * Math.max(5, ...traces[0].y)] }));
+}
+
+export function showCharts(bandit) {
+  for (const chart of [drawReward, drawBytes, drawChanged]) chart(bandit);
 }
 
 export function drawPlan(curve, budget) {
+  const error_y = { array: curve.map((p) => p.gain_high - p.gain), arrayminus: curve.map((p) => p.gain - p.gain_low), thickness: 1 };
   const traces = [
-    {
-      name: "expected", x: curve.map((p) => p.bits), y: curve.map((p) => p.reward), line: { color: BLUE },
-      error_y: { array: curve.map((p) => p.gain_margin), thickness: 1 },
-    },
-    { name: "this budget", x: [budget.bits], y: [budget.reward], mode: "markers", marker: { color: RED, size: 11 } },
+    { name: "expected", x: curve.map((p) => p.bits), y: curve.map((p) => p.reward), line: { color: colour("blue") }, error_y },
+    { name: "this budget", x: [budget.bits], y: [budget.reward], mode: "markers", marker: { color: colour("red"), size: 11 } },
   ];
-  draw("plan-chart", traces, "bits per agent", { title: { text: "mean reward" } });
+  draw("plan-chart", traces, titled("bits per agent"), titled("mean reward"));
 }

@@ -1,109 +1,109 @@
-// Polling the decision maker. Nothing here calls a controller, so the thin link carries none of it.
+// The page's loop: find which bandit is wanted, ask about it, and hand the answer to each panel.
 
-import { drawBytes, drawReward } from "./charts.js";
-import * as panels from "./panels.js";
-import { byId, element } from "./panels.js";
+import { apiKey, call, setApiKey } from "./api.js";
+import { showCharts } from "./charts.js";
+import { byId, element, fill, setAlert, setText, show } from "./dom.js";
+import { showFigures } from "./figures.js";
+import { resetFrame, showFrame } from "./frame.js";
+import { resetLookup, showLookup } from "./lookup.js";
+import { resetPlan, showPlan } from "./plan.js";
+import { ask, select, selected, wasDropped } from "./selection.js";
+import { onSimulationChange, showSimulation } from "./simulation.js";
+import { showSteps } from "./steps.js";
+import { clockTime } from "./words.js";
 
-const SHORTEST_PAUSE_MS = 1500;
-const LONGEST_PAUSE_MS = 15000;
-// The page waits this many times as long as its last call took, to leave the rounds alone.
-const PAUSE_FACTOR = 50;
-// A plan takes seconds, so it is made once there is something to plan from, and then on request.
-const REWARDS_FOR_A_PLAN = 20000;
+const SHORTEST_PAUSE_MS = 1500, LONGEST_PAUSE_MS = 15000;
+// The page waits this many times as long as its last calls took, to leave the rounds alone.
+const PAUSE_FACTOR = 100;
+const HEARTBEAT_MS = 2000;
+const VIEWS = ["unlock", "loading", "missing", "empty", "bandit"];
 
-let timer, current, plannedFor;
+let timer, polls = 0;
 
-async function call(path) {
-  // A header holds bytes, and the service reads its key as UTF-8.
-  const key = String.fromCharCode(...new TextEncoder().encode(sessionStorage.getItem("key") ?? ""));
-  const reply = await fetch(path, { headers: key ? { Authorization: `Bearer ${key}` } : {} });
-  const body = await reply.json();
-  if (!reply.ok) throw Object.assign(new Error(body.detail), { status: reply.status });
-  return body;
+function showView(view) {
+  for (const id of VIEWS) show(id, id === view);
+  show("simulate", view === "bandit" || view === "missing");
+  if (view !== "empty" && view !== "bandit") show("steps", false);
 }
 
-function showOnly(part) {
-  for (const id of ["unlock", "empty", "bandit"]) byId(id).hidden = id !== part;
-  byId("choice").hidden = byId("about").hidden = part !== "bandit";
-}
-
-function chosenOf(names) {
-  const choice = byId("choice");
-  if ([...choice.options].map((option) => option.value).join() !== names.join()) {
-    choice.replaceChildren(...names.map((name) => element("option", name, { value: name })));
-  }
-  const wanted = location.hash.slice(1);
-  return (choice.value = names.includes(wanted) ? wanted : names[0]);
-}
-
-async function plan() {
-  const { bandit, frame } = current;
-  const scheme = bandit.scheme === "trellis" ? "trellis" : "cluster";
-  plannedFor = bandit.name;
-  panels.showPlanNote("Working it out…");
-  try {
-    const agents = Math.min(frame?.agents ?? 1000, 1000);
-    const result = await call(`v1/bandits/${bandit.name}/plan?scheme=${scheme}&agents=${agents}`);
-    if (current.bandit.name === bandit.name) panels.showPlan(result, scheme, bandit.bits_per_agent);
-  } catch (error) {
-    panels.showPlanNote(error.message);
-  }
+function follow(name) {
+  if (!select(name)) return;
+  for (const reset of [resetLookup, resetPlan, resetFrame]) reset();
+  setAlert("trouble", "");
+  showView("loading");
 }
 
 // Returns how long the decision maker took, in milliseconds.
 async function refresh() {
   const started = performance.now();
-  const { bandits, link } = await call("v1/overview");
-  if (!bandits.length) {
-    panels.showCommands(Boolean(sessionStorage.getItem("key")));
-    showOnly("empty");
+  const service = await call("v1/overview");
+  const { bandits } = service;
+  // The address names the bandit from here on, so that a new one cannot take its place.
+  if (!location.hash && bandits.length) history.replaceState(null, "", `#${bandits[0]}`);
+  follow(location.hash.slice(1));
+  fill("choice", bandits, () => bandits.map((name) => element("option", name, { value: name })));
+  show("choice", bandits.length);
+  byId("choice").value = selected();
+  if (!bandits.includes(selected())) {
+    setText("missing-name", selected());
+    showView(selected() ? "missing" : "empty");
+    if (!selected()) showSteps(service, null);
     return 0;
   }
-  const overview = await call(`v1/bandits/${chosenOf(bandits)}/overview`);
+  const bandit = await ask("overview");
   const took = performance.now() - started;
-  const { bandit, history } = overview;
-  const unchanged = JSON.stringify(overview) === JSON.stringify(current);
-  if (bandit.name !== current?.bandit.name) {
-    plannedFor = undefined;
-    panels.showPlanNote("Press Update to work it out from the rewards so far.");
+  showView("bandit");
+  showSteps(service, bandit);
+  for (const panel of [showFigures, showSimulation, showCharts, showLookup, showPlan, showFrame]) panel(bandit);
+  if (bandit.fault) throw Object.assign(new Error(`This bandit cannot play: ${bandit.fault}`), { status: 409 });
+  return bandit.simulation_seconds ? 0 : took;
+}
+
+function troubleOf(error) {
+  if (error.status === 401) {
+    showView("unlock");
+    show("choice", false);
+    return apiKey() ? "That key was refused." : "";
   }
-  current = overview;
-  showOnly("bandit");
-  panels.showLink(link, bandit.delivery === "external");
-  if (unchanged) return took;
-  panels.showFigures(overview);
-  panels.showClusters(overview);
-  panels.showFrame(overview.frame);
-  drawReward(history, bandit.lift);
-  drawBytes(history);
-  if (plannedFor !== bandit.name && bandit.rewards_counted >= REWARDS_FOR_A_PLAN) plan();
-  return took;
+  // The heartbeat tells of silence, and the next poll of a bandit that has just been deleted.
+  if (!error.status && !wasDropped(error)) console.error(error);
+  return error.status && error.status !== 404 ? error.message : "";
 }
 
 async function poll() {
+  const number = ++polls;
   let took = 0, trouble = "";
+  clearTimeout(timer);
   try {
     if (!document.hidden) took = await refresh();
   } catch (error) {
-    if (error.status === 401) {
-      showOnly("unlock");
-      trouble = sessionStorage.getItem("key") ? "That key was refused." : "";
-    } else {
-      trouble = error.status ? error.message : "The decision maker does not answer. Trying again…";
-    }
+    trouble = troubleOf(error);
   }
-  panels.setText("trouble", trouble);
-  byId("trouble").hidden = !trouble;
-  clearTimeout(timer);
+  if (number !== polls) return;
+  setAlert("trouble", trouble);
   timer = setTimeout(poll, Math.min(LONGEST_PAUSE_MS, Math.max(SHORTEST_PAUSE_MS, PAUSE_FACTOR * took)));
 }
 
+// A poll may rightly take long, behind a large round. This call never does.
+async function heartbeat(silentSince) {
+  const sentAt = Date.now() / 1000;
+  const answered = document.hidden || await call("healthz", { signal: AbortSignal.timeout(HEARTBEAT_MS) }).catch(() => false);
+  const since = answered ? null : silentSince ?? sentAt;
+  setAlert("silence", since ? `The decision maker has not answered since ${clockTime(since)}. What is shown may be out of date.` : "");
+  setTimeout(heartbeat, HEARTBEAT_MS, since);
+}
+
 byId("choice").onchange = (event) => (location.hash = event.target.value);
-byId("replan").onclick = plan;
 byId("unlock").onsubmit = (event) => {
   event.preventDefault();
-  sessionStorage.setItem("key", byId("key").value.trim());
+  setApiKey(byId("key").value.trim());
   poll();
 };
-window.onhashchange = document.onvisibilitychange = poll;
+window.onhashchange = () => {
+  follow(location.hash.slice(1));
+  poll();
+};
+document.onvisibilitychange = matchMedia("(prefers-color-scheme: dark)").onchange = poll;
+onSimulationChange(poll);
 poll();
+heartbeat();

@@ -94,8 +94,8 @@ class FeatureModel:
         if len(self._candidates) > _MOST_CANDIDATES:
             self._candidates = Counter(dict(self._candidates.most_common(_MOST_CANDIDATES // 2)))
 
-    def learn(self, evidence: Evidence) -> Floats:
-        """Returns the model's mean for each entry."""
+    def learn(self, evidence: Evidence) -> tuple[Floats, bool]:
+        """Returns the model's mean for each entry, and whether it noticed a change and forgot."""
         self._admit_terms(evidence)
         regression, features, counts = self.regression, evidence.table.features, evidence.counts
         regression.learn(evidence)
@@ -113,11 +113,10 @@ class FeatureModel:
         )
         keys = self._keys(features, rows)
         left = self._crosses.learn(keys, evidence.contexts, evidence.actions, counts, residuals)
-        if evidence.played:
-            self._forget_changes(evidence, left)
-        return (sums - left) / np.maximum(counts, 1)
+        forgot = evidence.played and self._forget_changes(evidence, left)
+        return (sums - left) / np.maximum(counts, 1), forgot
 
-    def _forget_changes(self, evidence: Evidence, residuals: Floats) -> None:
+    def _forget_changes(self, evidence: Evidence, residuals: Floats) -> bool:
         count, watches = len(self._watches), self._watches
         excess, pulls = (
             np.bincount(evidence.actions, x, count) for x in (residuals, evidence.counts)
@@ -127,8 +126,9 @@ class FeatureModel:
             for action in excess.nonzero()[0].tolist()
             if is_alarmed(watches[action], excess[action], pulls[action], _SHIFTS, count)
         ]
-        if changed and not self._forgot_needlessly():
+        if forgets := bool(changed) and not self._forgot_needlessly():
             self.forget()
+        return forgets
 
     def forget(self) -> None:
         self.regression.rescale(kept := np.zeros(len(self._watches)))

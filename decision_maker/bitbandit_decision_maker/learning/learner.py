@@ -51,6 +51,8 @@ class Learner(ABC):
     def __init__(self, unbounded: bool) -> None:
         self.unbounded = unbounded
         self.fading = Fading()
+        # The latest changes that it noticed: each one's round, and how many contexts it forgot.
+        self.changes: list[list[int]] = []
 
     @abstractmethod
     def widen(self, action_count: int) -> None:

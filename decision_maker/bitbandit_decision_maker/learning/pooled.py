@@ -119,7 +119,9 @@ class PooledLearner(PooledTable):
         if not self._model:
             self._start_model(FeatureModel(self.fading, self.table.shape[2]))
         assert self._model
-        means = self._model.learn(evidence)
+        means, forgot = self._model.learn(evidence)
+        if forgot:
+            self._note_change(evidence.round, len(evidence.table))
         rows = self._admitted(evidence)
         self._measure_straying(rows.take(evidence.contexts), evidence, means)
         self._learn_rows(rows[rows > 0], evidence.of_rows(rows > 0))

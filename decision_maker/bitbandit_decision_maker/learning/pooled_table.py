@@ -35,6 +35,7 @@ _NEAR_CERTAIN = 0.1
 _NO_KIN = np.zeros((0, 0, 0), np.float32), 0.0
 # A prior from attributes keeps at least this fraction of the overall chance of each outcome.
 _MOST_RATIO = 8
+_KEPT_CHANGES = 20
 
 
 class PooledTable(TabularLearner):
@@ -103,6 +104,10 @@ class PooledTable(TabularLearner):
         entries = evidence.contexts, actions, columns, pulls_before
         if len(changed := changed_rows(self.table, self._watches, rows, *entries, least_variance)):
             self._forget(rows[changed])
+            self._note_change(evidence.round, len(changed))
+
+    def _note_change(self, round_number: int, contexts: int) -> None:
+        self.changes = [*self.changes[1 - _KEPT_CHANGES :], [round_number, contexts]]
 
     def _add(self, rows: Integers, actions: Integers, columns: Floats) -> None:
         pooling.add_pooled(self.table, self._pool, rows, actions, columns)
@@ -199,6 +204,7 @@ class PooledTable(TabularLearner):
         used = len(self.row_of) + 1
         return super().snapshot() | {
             "pool": self._pool,
+            "changes": self.changes,
             "watches": self._watches[:used],
             "forgotten_through": self._forgotten_through[:used],
         }
@@ -208,6 +214,7 @@ class PooledTable(TabularLearner):
         used, self._pool = len(self.row_of) + 1, snapshot["pool"]
         if len(self.row_of) < len(snapshot["names"]):
             self._pool = pooling.pooled_sums(self.table[:used])
+        self.changes = snapshot.get("changes", [])
         self._watches[:] = self._forgotten_through[:] = 0
         self._watches[:used] = snapshot.get("watches", 0)
         self._forgotten_through[:used] = snapshot.get("forgotten_through", 0)

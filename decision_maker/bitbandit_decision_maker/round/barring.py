@@ -1,19 +1,20 @@
 """Actions that a context must never get.
 
 A key that is an object's JSON matches every context that has those features, and a null in it
-matches those that lack the feature. Where types differ, as in 17 and "17", the bar holds.
+matches those that lack the feature. In doubt the bar holds: 17 matches "17", true matches 1, and a
+name matches an object whose only feature has that value.
 """
 
+import json
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from itertools import repeat
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 
 from bitbandit_decision_maker.request.contexts import ContextTable
-from bitbandit_decision_maker.request.features import composed, is_valid, object_of_name, respelled
-from bitbandit_decision_maker.request.vocabulary import as_json, typed_spelling
+from bitbandit_decision_maker.request.features import composed, is_valid, object_of_name
+from bitbandit_decision_maker.request.vocabulary import Vocabulary, typed_spelling
 from bitbandit_protocol.arrays import Flags
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.rest.settings import Settings
@@ -32,25 +33,47 @@ def check_bars(settings: Settings, old: dict[str, list[str]], known: Collection[
         if key not in old and key.lstrip().startswith("{") and _features_in(key) is None:
             raise Invalid(
                 f"the barred key {key!r:.80} is not the JSON of an object of features, "
-                'such as {"age": "under-18"}'
+                'each named once, such as {"age": "under-18"}'
             )
 
 
 def _features_in(key: str) -> dict[str, Any] | None:
-    features = object_of_name(composed(key.lstrip()))
-    return features if "" not in features and is_valid(features) else None
+    features = object_of_name(key := key.lstrip())
+    if "" in features or not is_valid(features):
+        return None
+    if len(json.loads(key, object_pairs_hook=list)) > len(features):
+        return None
+    return {composed(n): composed(v) if isinstance(v, str) else v for n, v in features.items()}
 
 
 def _loosely(value: Any) -> Any:
+    """A fraction is rounded as a float32 column would round it."""
     if isinstance(value, str):
-        return typed_spelling(value) or value or None
-    return None if value is None else as_json(value)
+        if not (typed := typed_spelling(value)):
+            return value or None
+        value = json.loads(typed)
+    if value is None:
+        return None
+    return float(value) if float(value).is_integer() else float(np.float32(value))
 
 
-def _agree(ours: Values, theirs: Values) -> bool:
-    """Of values that are loosely equal. Two texts, as "1.10" and "1.1", must be the same."""
-    pairs = zip(ours, theirs, strict=True)
-    return all(a == b for a, b in pairs if isinstance(a, str) and isinstance(b, str))
+def _bare(text: str) -> str:
+    return text.lower().removesuffix(".0")
+
+
+def _agree(ours: Values, theirs: Values, were_converted: bool) -> bool:
+    """Of values that are loosely equal. Two texts, as "1.10" and "1.1", must be the same.
+
+    But a vocabulary may have made text of what the caller gave as a number.
+    """
+    texts = ((a, b) for a, b in zip(ours, theirs, strict=True) if type(a) is type(b) is str)
+    return all(
+        _bare(a) == _bare(b) or (were_converted and typed_spelling(a) == b) for a, b in texts
+    )
+
+
+def _add(rules: Rules, values: Values, row: int) -> None:
+    rules.setdefault(tuple(map(_loosely, values)), []).append((values, row))
 
 
 class Barring:
@@ -58,45 +81,54 @@ class Barring:
         places = defaultdict(list)
         for place, name in enumerate(settings.actions):
             places[composed(name)].append(place)
-        self._table = np.zeros((len(settings.barred) + 1, len(settings.actions)), np.bool_)
-        self._row_of: dict[str, int] = {}
-        # By the features that the keys name.
-        self._rules: dict[Values, Rules] = {}
-        self._names: Rules = {}
-        for row, (key, names) in enumerate(settings.barred.items(), 1):
-            own = self._row_of.setdefault(respelled(key), row)
-            barred = [place for name in names for place in places[composed(name)]]
-            self._table[row, barred] = self._table[own, barred] = True
-            rules, values = self._names, tuple[Any, ...]([composed(key)])
-            if (features := _features_in(key)) is not None:
-                rules = self._rules.setdefault(named := tuple(sorted(features)), {})
-                values = tuple(map(features.get, named))
-            rules.setdefault(tuple(map(_loosely, values)), []).append((values, row))
+        self._table = np.zeros((len(settings.barred), len(settings.actions)), np.bool_)
+        # By the features that the keys name; for plain names; for objects of one feature.
+        self._by_features: dict[Values, Rules] = {}
+        self._for_names: Rules = {}
+        self._for_lone_values: Rules = {}
+        for row, (key, names) in enumerate(settings.barred.items()):
+            self._table[row, [place for name in names for place in places[composed(name)]]] = True
+            if (features := _features_in(key)) is None:
+                _add(self._for_names, (composed(key),), row)
+                _add(self._for_lone_values, (composed(key),), row)
+                continue
+            values = tuple(map(features.get, named := tuple(sorted(features))))
+            _add(self._by_features.setdefault(named, {}), values, row)
+            if len(values) == 1:
+                _add(self._for_names, values, row)
 
-    def mask(self, contexts: ContextTable, alone: Sequence[str] = ()) -> Flags:
-        """Context by live action: true where it is barred. `alone` is as in `Vocabulary`."""
-        mask = np.zeros((len(contexts), self._table.shape[1]), np.bool_)
-        has_objects, names = contexts.has_objects, contexts.given
-        if isinstance(names, list):
-            mask |= self._table[list(map(self._row_of.get, names, repeat(0)))]
+    def mask(self, contexts: ContextTable, vocabulary: Vocabulary) -> Flags:
+        """Context by live action: true where it is barred."""
+        mask, nothing = (
+            np.zeros((len(contexts), self._table.shape[1]), np.bool_),
+            [None] * len(contexts),
+        )
 
-        def column(feature: str) -> Sequence[Any]:
-            if not has_objects:
-                return contexts.names if feature in alone else [None] * len(contexts)
-            values = contexts.features.column(feature)
-            plain = contexts.features.column("") if feature in alone else values
-            return [
-                name if value is None else value for value, name in zip(values, plain, strict=True)
-            ]
+        def column(feature: str) -> list[Any]:
+            return contexts.features.column(feature) if contexts.has_objects else nothing
 
-        by_name = [((feature,), self._names) for feature in alone if has_objects]
-        for features, rules in [*self._rules.items(), *by_name]:
+        def bar(rules: Rules, rows: Iterable[tuple[int, Values]]) -> None:
             alike = defaultdict(list)
-            for row, values in enumerate(
-                zip(*map(column, features), strict=True) if features else [()] * len(mask)
-            ):
+            for row, values in rows:
                 alike[values, tuple(map(type, values))].append(row)
-            for (values, _), rows in alike.items():
+            for (values, _), own in alike.items():
                 for ours, rule in rules.get(tuple(map(_loosely, values)), ()):
-                    mask[rows] |= self._table[rule] & _agree(ours, values)
+                    mask[own] |= self._table[rule] & _agree(ours, values, bool(vocabulary))
+
+        for features, rules in self._by_features.items():
+            columns = zip(*map(column, features), strict=True) if features else [()] * len(mask)
+            bar(rules, enumerate(columns))
+        named = (
+            (~contexts.is_object).nonzero()[0].tolist()
+            if contexts.has_objects
+            else range(len(mask))
+        )
+        bar(self._for_names, ((row, (contexts.names[row],)) for row in named))
+        if self._for_lone_values and contexts.has_objects:
+            is_lone = contexts.is_object & ((contexts.features.places >= 0).sum(axis=1) == 1)
+            lone = contexts.take(rows := is_lone.nonzero()[0]).names
+            values = (tuple(object_of_name(name).values()) for name in lone)
+            bar(self._for_lone_values, zip(rows.tolist(), values, strict=True))
+        for feature in vocabulary.alone:
+            bar(self._for_lone_values, enumerate(zip(column(feature), strict=True)))
         return mask

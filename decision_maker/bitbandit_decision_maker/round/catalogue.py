@@ -1,6 +1,6 @@
 """The actions that a bandit holds evidence of: the live ones, and those most lately retired."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -41,14 +41,14 @@ class Catalogue:
         kept = {name: each for name, each in self.attributes.items() if name not in live}
         return type(self)(names, kept | settings.attributes, retired)
 
-    def forgetting(self, is_short_of_room: bool = False) -> Self:
+    def forgetting(self, is_short_of_room: bool = False, sparing: Set[str] = frozenset()) -> Self:
         """Without the longest retired actions, or without any."""
         most = 0 if is_short_of_room else max(_KEPT_RETIRED, len(self) - len(self.retired))
-        gone = set(self.retired[: max(0, len(self.retired) - most)])
+        gone = set(self.retired[: max(0, len(self.retired) - most)]) - sparing
         return type(self)(
             [name for name in self.names if name not in gone],
             {name: each for name, each in self.attributes.items() if name not in gone},
-            self.retired[len(gone) :],
+            [name for name in self.retired if name not in gone],
         )
 
     def ids(self, names: Sequence[str]) -> Integers:

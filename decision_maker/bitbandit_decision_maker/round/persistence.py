@@ -9,7 +9,7 @@ from operator import eq
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.features import Features
 from bitbandit_decision_maker.scores import Scores
-from bitbandit_protocol.arrays import Integers
+from bitbandit_protocol.arrays import Flags, Integers
 
 _WATCHED_AGENTS = 64
 # The counts are halved each time that they hold this many comparisons.
@@ -86,7 +86,10 @@ class Persistence:
             return 1.0
         return max(self.contexts.stay, self.best_actions.stay)
 
-    def see_contexts(self, contexts: Contexts, slots: Integers | None) -> None:
+    def see_contexts(
+        self, contexts: Contexts, slots: Integers | None, barred: Flags | None
+    ) -> None:
+        """What an agent may not have is part of its context."""
         self.rounds += 1
         if not self._is_watching(slots):
             self.contexts.last, self.best_actions.last = {}, {}
@@ -96,6 +99,12 @@ class Persistence:
             labels = (given.fingerprints.take(rows) & 0xFFFF).tolist()
         else:
             labels = [zlib.crc32(given[row].encode()) & 0xFFFF for row in rows.tolist()]
+        if barred is not None:
+            varying = barred[rows] & ~barred.all(axis=0)
+            labels = [
+                label ^ zlib.crc32(row.nonzero()[0]) & 0xFFFF
+                for label, row in zip(labels, varying, strict=True)
+            ]
         self.contexts.observe(own, labels)
         self._judge()
 

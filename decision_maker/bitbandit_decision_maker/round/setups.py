@@ -72,6 +72,7 @@ def setup_from(
         max_frame_bytes=None if cap is None else cap - tag_bytes,
         unbounded_rewards=settings.reward_model == "gaussian",
         external=settings.delivery == "external",
+        simulated=settings.simulated,
         keep_rounds=settings.keep_rounds,
         fallback=None if fallback is None else settings.actions.index(fallback),
         holdout_parts=holdout_parts,

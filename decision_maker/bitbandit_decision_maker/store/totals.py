@@ -7,7 +7,7 @@ from bitbandit_decision_maker.round.ledger import Ledger
 from bitbandit_decision_maker.round.meter import Meter
 from bitbandit_decision_maker.snapshot import meter_from, progress_from
 from bitbandit_decision_maker.store.session import Session
-from bitbandit_decision_maker.store.tables import bandits, channels, outcomes, rounds
+from bitbandit_decision_maker.store.tables import OUTBOX, bandits, channels, outcomes, rounds
 from bitbandit_serving.storage.database import Transaction, matching
 
 _PROGRESS = sa.select(bandits.c.name, bandits.c.progress)
@@ -21,6 +21,14 @@ _REWARDS = sa.select(
     matching(outcomes, "handle"),
     outcomes.c.number.between(sa.bindparam("first"), sa.bindparam("last")),
     outcomes.c.due_at.is_(None),
+)
+_WAITING_REWARDS = sa.select(
+    sa.func.sum(outcomes.c.reward_sum), sa.func.sum(outcomes.c.reward_count)
+).where(outcomes.c.due_at.is_not(None), outcomes.c.handle + 0 == sa.bindparam("handle"))
+_UNSENT = (
+    sa.select(OUTBOX.table.c.peer, sa.func.count(OUTBOX.table.c.round.distinct()))
+    .where(matching(OUTBOX.table, "handle"), OUTBOX.table.c.round > 0)
+    .group_by(OUTBOX.table.c.peer)
 )
 
 
@@ -44,3 +52,16 @@ def mean_reward(session: Session, first: int, last: int) -> float | None:
     span = {"handle": session.handle, "first": first, "last": last}
     ((total, count),) = session.transaction.rows(_REWARDS, **span)
     return total / int(count) if count else None
+
+
+def settled_mean_reward(session: Session) -> float | None:
+    """A round that still waits may have only its successes, so it is left out."""
+    ((total, count),) = session.transaction.rows(_WAITING_REWARDS, handle=session.handle)
+    ledger = session.bandit.ledger
+    count = ledger.rewards_counted - int(count or 0)
+    return (ledger.reward_sum - (total or 0)) / count if count > 0 else None
+
+
+def unsent_rounds(session: Session) -> dict[str, int]:
+    """By controller."""
+    return dict(session.transaction.rows(_UNSENT, handle=session.handle))

@@ -34,6 +34,7 @@ class Purpose(IntEnum):
     ENCODER = 7
     # Shared again.
     ROUNDING = 8
+    SIMULATION = 9
 
 
 def word(key: int, counter: int) -> int:

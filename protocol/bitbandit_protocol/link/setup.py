@@ -90,6 +90,7 @@ class Setup:
     # Later versions repeat it, since a lossy link may bring only those.
     fork: Fork | None = None
     reward_bits_per_agent: float | None = None
+    simulated: bool = False
 
     @property
     def defaults_need_word(self) -> bool:
@@ -125,6 +126,7 @@ class Setup:
         )
         write_names(writer, self.actions, base.actions if base else ())
         flags = self.unbounded_rewards | self.external << 1 | self.format_one << 2
+        flags |= self.simulated << 3
         options = {
             _Option.CAP: self.max_frame_bytes and [self.max_frame_bytes],
             _Option.RETENTION: self.keep_rounds != Setup.keep_rounds and [self.keep_rounds],
@@ -209,8 +211,8 @@ def _read_option(tag: _Option, value: BitReader, action_count: int) -> dict[str,
         case _Option.RETENTION:
             return {"keep_rounds": value.read_number("retention", 1, limits.MAX_ROUND)}
         case _Option.FLAGS:
-            flags = value.read_number("flags", 0, 7)
-            names = ("unbounded_rewards", "external", "format_one")
+            flags = value.read_number("flags", 0, 15)
+            names = ("unbounded_rewards", "external", "format_one", "simulated")
             return {name: bool(flags >> place & 1) for place, name in enumerate(names)}
         case _Option.NOTICE:
             return {"notice_ms": value.read_varint()}

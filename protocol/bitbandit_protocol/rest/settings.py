@@ -49,7 +49,7 @@ Bits = Annotated[float, Field(strict=True, gt=0, le=limits.MAX_BITS_PER_AGENT)]
 
 Distortion = Literal["reward", "kl", "forward-kl"]
 HIGHEST_EFFORT = 5
-FIXED_SETTINGS = ("learner", "seed", "reward_model", "delivery")
+FIXED_SETTINGS = ("learner", "seed", "reward_model", "delivery", "simulated")
 
 
 class Settings(BaseModel):
@@ -107,6 +107,8 @@ class Settings(BaseModel):
     """The share of agents that plays uniformly, so that lift can be measured."""
     keep_rounds: Annotated[Whole, Field(ge=1, le=10**12)] = 100_000
     """How many of the latest rounds are kept. What was learned from older ones stays."""
+    simulated: Annotated[bool, Field(strict=True)] = False
+    """For the dashboard's simulation only: the controller makes up each round's rewards."""
 
     @model_validator(mode="before")
     @classmethod

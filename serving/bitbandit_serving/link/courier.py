@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from bitbandit_protocol import backoff
 from bitbandit_protocol.errors import MissingState, Refusal
-from bitbandit_serving.link.delivery import DurableEndpoint, LinkDown, PeerAway, attempt
+from bitbandit_serving.link.delivery import DurableEndpoint, Fault, LinkDown, PeerAway, attempt
 from bitbandit_serving.storage.outbox import Entry, Lane
 from bitbandit_serving.workers import Workers
 
@@ -54,7 +54,7 @@ class Courier:
         self._wait_seconds = wait_seconds
         self._runs: dict[Lane, _Run] = {}
         # Why each peer's last attempt failed, or None if it went through.
-        self.faults: dict[str, str | None] = {}
+        self.faults: dict[str, Fault | None] = {}
 
     def start(self, lane: Lane) -> _Run | None:
         if lane.peer not in self._links:
@@ -169,14 +169,14 @@ class Courier:
 
     def _note_fault(self, peer: str, error: Exception | None) -> None:
         fault = None if error is None else str(error) or type(error).__name__
-        if fault != self.faults.get(peer):
+        if fault != ((earlier := self.faults.get(peer)) and earlier.cause):
             unexpected = not isinstance(error, LinkDown | Refusal | None)
             _log.warning(
                 "link down" if fault else "link up",
                 extra={"peer": peer, "reason": fault},
                 exc_info=error if unexpected else None,
             )
-        self.faults[peer] = fault
+        self.faults[peer] = Fault.after(earlier, fault, time.time()) if fault else None
 
     async def close(self) -> None:
         tasks = [run.task for run in self._runs.values() if run.task]

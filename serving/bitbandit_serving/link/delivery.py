@@ -5,6 +5,7 @@ The courier runs these steps over a network, and the fault simulation over a scr
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator
+from typing import NamedTuple
 
 from bitbandit_protocol.errors import (
     Conflict,
@@ -31,6 +32,17 @@ class LinkDown(Exception):
     def __init__(self, cause: str, sent: bool) -> None:
         super().__init__(cause)
         self.sent = sent
+
+
+class Fault(NamedTuple):
+    """Why a peer cannot be reached, and since when it has not been."""
+
+    cause: str
+    since: float
+
+    @classmethod
+    def after(cls, earlier: "Fault | None", cause: str, now: float) -> "Fault":
+        return cls(cause, earlier.since if earlier else now)
 
 
 class PeerAway(LinkDown):

@@ -17,7 +17,7 @@ from hashlib import sha256
 from bitbandit_protocol.errors import Refusal
 from bitbandit_protocol.link.tags import LinkKey
 from bitbandit_serving.link.broker import Attendance, Broker, BrokerAddress
-from bitbandit_serving.link.delivery import LinkDown, PeerAway
+from bitbandit_serving.link.delivery import Fault, LinkDown, PeerAway
 from bitbandit_serving.link.http import answer_seconds
 from bitbandit_serving.link.signals import Presence, answer_in, is_presence, is_receipt, receipt
 from bitbandit_serving.link.sockets import SocketMeter
@@ -107,7 +107,7 @@ class MqttLink:
         if board.is_site:
             self.silence = "the decision maker is away, or does not know this site or its key"
         # Why the peer is taken to be away, or None if it is here.
-        self.absence: str | None = board.broker.fault or self.silence
+        self.absence: Fault | None = Fault(board.broker.fault or self.silence, time.time())
         self._here, self._called_at = asyncio.Event(), -math.inf
         self._awaited: dict[asyncio.Future[Refusal | None], bytes] = {}
         self._turns, self._in_order = asyncio.Semaphore(_MOST_UNANSWERED), asyncio.Lock()
@@ -121,7 +121,7 @@ class MqttLink:
         self._board.broker.publish(self._topic, presence.pack(self._board.presence_key))
 
     def lose(self, cause: str) -> None:
-        self.absence = cause
+        self.absence = Fault.after(self.absence, cause, time.time())
         self._here.clear()
         for future in self._awaited:
             if not future.done():
@@ -143,7 +143,8 @@ class MqttLink:
         key = _NO_KEY if self._board.is_site else self._key
         presence = next((each for each in Presence if each.pack(key) == data), None)
         if presence is None:
-            self.absence = self.absence and "something on the site's topic has another link key"
+            if self.absence:
+                self.lose("something on the site's topic has another link key")
         elif presence == Presence.GONE:
             # It may be a dead connection's will, or one replica's among several.
             self.lose(self.silence)
@@ -176,7 +177,7 @@ class MqttLink:
         if self.absence:
             if time.monotonic() - self._called_at > _BETWEEN_CALLS_SECONDS:
                 self.call()
-            raise PeerAway(self.absence)
+            raise PeerAway(self.absence.cause)
 
     async def send(self, message: bytes) -> Refusal | None:
         broker = self._board.broker

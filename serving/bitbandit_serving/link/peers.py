@@ -11,6 +11,7 @@ from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.link.tags import LinkKey
 from bitbandit_serving.link.broker import BrokerAddress
 from bitbandit_serving.link.courier import Link
+from bitbandit_serving.link.delivery import Fault
 from bitbandit_serving.link.http import HttpLink
 from bitbandit_serving.link.mqtt import Switchboard
 from bitbandit_serving.link.sockets import SocketMeter
@@ -80,7 +81,7 @@ class Peers:
         http = HttpLink(url, self._meter, self._tls)
         return AnsweringLink(http, peer.key, receive) if kind == "either" else http
 
-    def absences(self) -> dict[str, str | None]:
+    def absences(self) -> dict[str, Fault | None]:
         """Only a broker says that a peer is away while nothing is being sent."""
         return (
             {n: link.absence for n, link in self._board.links.copy().items()} if self._board else {}

@@ -138,10 +138,10 @@ class Server:
         faults |= {
             n: a or (faults.get(n) if queued[n] else None) for n, a in self.peers.absences().items()
         }
-        peers = {
-            name: {"queued": queued[name], "fault": faults.get(name)}
-            for name in sorted({*self.links, *queued} - {""})
-        }
+        peers = {}
+        for name in sorted({*self.links, *queued} - {""}):
+            cause, since = faults.get(name) or (None, None)
+            peers[name] = {"queued": queued[name], "fault": cause, "down_since": since}
         return {"peers": peers, "refused": refused}
 
     async def _keep_time(self) -> None:
