@@ -19,6 +19,7 @@ SIZES = [
     (10_000, 1024, 128),
     (10_000, 4096, 256),
 ]
+SCHEMES, STAY = ("cluster", "trellis"), 0.99
 PLAYERS = {
     "cluster": partial(Ours, scheme="cluster"),
     "trellis": partial(Ours, scheme="trellis"),
@@ -32,14 +33,19 @@ PLAYERS = {
 class Timed:
     """A player in a world. Only the player's own calls are timed."""
 
-    def __init__(self, make: Callable, agents: int, contexts: int, actions: int) -> None:
-        self.player, self.agents = make(contexts, actions), agents
+    def __init__(
+        self, make: Callable, agents: int, contexts: int, actions: int, stay: float = 0
+    ) -> None:
+        self.player, self.agents, self.stay = make(contexts, actions), agents, stay
         self.means, self.random = random_means(contexts, actions), np.random.default_rng(0)
+        self.contexts = self.random.integers(contexts, size=agents)
 
     def rate(self, seconds: float, clock: Callable[[], float] = time.process_time) -> float:
         spent, rounds = 0.0, 0
         while spent < seconds:
-            contexts = self.random.integers(len(self.means), size=self.agents)
+            fresh = self.random.integers(len(self.means), size=self.agents)
+            stays = self.random.random(self.agents) < self.stay
+            self.contexts = contexts = np.where(stays, self.contexts, fresh)
             start = clock()
             actions = self.player.decide(contexts)
             spent += clock() - start
@@ -58,6 +64,36 @@ def side_by_side(
     return {name: statistics.median(turn[name] for turn in turns[1:]) for name in players}
 
 
+class _WithIds(Ours):
+    """Every round has the same ids, in the order given."""
+
+    def __init__(self, contexts: int, actions: int, ids: list[str], **settings: object) -> None:
+        super().__init__(contexts, actions, **settings)
+        self.ids = ids
+
+    def decide(self, contexts: np.ndarray) -> np.ndarray:
+        return self.bandit.decide(contexts, self.ids.copy()).action_indices
+
+    def learn(self, contexts: np.ndarray, actions: np.ndarray, rewards: np.ndarray) -> None:
+        self.bandit.reward(self.bandit.rounds, rewards, ids=self.ids.copy())
+
+
+def fleets() -> Iterator[Row]:
+    for size in SIZES:
+        makers = {name: PLAYERS[name] for name in (*SCHEMES, "NumPy")}
+        ids = [f"device-{number}" for number in range(size[0])]
+        makers |= {f"{s} ids": partial(_WithIds, ids=ids, scheme=s) for s in SCHEMES}
+        rates = side_by_side({name: Timed(make, *size, STAY) for name, make in makers.items()})
+        yield {
+            "A fleet: N, L × K": "{:,}, {} × {}".format(*size),
+            **{name: per_second(rates[name]) for name in (*SCHEMES, "NumPy")},
+            "Ours to NumPy": ", ".join(f"{rates[s] / rates['NumPy']:.2g}x" for s in SCHEMES),
+            "With ids, to without": ", ".join(
+                f"{rates[f'{s} ids'] / rates[s]:.2f}" for s in SCHEMES
+            ),
+        }
+
+
 def measure() -> Iterator[Row]:
     for size in SIZES:
         rates = side_by_side({name: Timed(make, *size) for name, make in PLAYERS.items()})
@@ -65,10 +101,7 @@ def measure() -> Iterator[Row]:
         yield {
             "N, L × K": "{:,}, {} × {}".format(*size),
             **{name: per_second(rate) for name, rate in rates.items()},
-            "Ours to NumPy": ", ".join(
-                f"{rates[s] / rates['NumPy']:.1f}x" for s in ("cluster", "trellis")
-            ),
-            "Ours to the fastest library": ", ".join(
-                f"{rates[s] / library:.1f}x" for s in ("cluster", "trellis")
-            ),
+            "Ours to NumPy": ", ".join(f"{rates[s] / rates['NumPy']:.2g}x" for s in SCHEMES),
+            "Ours to the fastest library": ", ".join(f"{rates[s] / library:.1f}x" for s in SCHEMES),
         }
+    yield from fleets()

@@ -1,6 +1,8 @@
 """Data frames from pandas, Polars or any library that Narwhals knows. None of them is imported."""
 
+import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from bitbandit_protocol.errors import Invalid
@@ -15,8 +17,24 @@ def is_frame(value: object) -> bool:
 def as_contexts(given: ContextList) -> ContextList:
     if not is_frame(given):
         return given
-    rows, columns = columns_of(given)
-    return FeatureColumns(rows, columns)
+    return _numbers_of(given) or FeatureColumns(*columns_of(given))
+
+
+def _numbers_of(native: Any) -> FeatureColumns | None:
+    """A frame of only numbers is read in one call, since each column costs pandas as much."""
+    if not hasattr(type(native), "__array__"):
+        return None
+    kinds, titles = set(getattr(native, "dtypes", ())), list(map(str, native.columns))
+    if not (kinds and all(map(_is_number, kinds)) and len(set(titles)) == len(titles)):
+        return None
+    if (values := native.to_numpy()).dtype.kind not in "iuf":
+        return None
+    return FeatureColumns(len(values), dict(zip(titles, values.T, strict=True)))
+
+
+@lru_cache
+def _is_number(kind: object) -> bool:
+    return bool(re.fullmatch(r"(float|u?int)\d+", str(kind).lower()))
 
 
 def columns_of(

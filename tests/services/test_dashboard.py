@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser import BROWSER, open_browser, open_tab
+from tests.browser import BROWSER, FIREFOX, open_browser, open_tab
 from tests.rig import kill, restart, running
 
 pytestmark = pytest.mark.skipif(not BROWSER, reason="the dashboard's tests need Chromium on PATH")
@@ -245,4 +245,7 @@ def test_long_and_arabic_names_are_readable_on_a_phone_in_the_dark(visit, rig):
     assert page.locator("#bytes-chart .nsewdrag").bounding_box()["width"] > 180
     assert page.locator("#reward-chart .xtick").all_text_contents() == ["1"]
     assert page.locator("#beliefs bdi", has_text="إعلان 12").count() == 1
-    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(18, 22, 28)"
+    # Firefox cannot be told to prefer the dark.
+    is_dark = page.evaluate("matchMedia('(prefers-color-scheme: dark)').matches")
+    background = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    assert (background == "rgb(18, 22, 28)") == is_dark == (not FIREFOX)

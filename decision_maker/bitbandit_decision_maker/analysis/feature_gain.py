@@ -18,7 +18,7 @@ from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.learner import Learner
 from bitbandit_decision_maker.learning.pooled import PooledLearner
 from bitbandit_decision_maker.request.contexts import Contexts
-from bitbandit_decision_maker.request.features import Features, mixed
+from bitbandit_decision_maker.request.features import Features
 from bitbandit_decision_maker.round.lift import Z_95
 from bitbandit_protocol.arrays import Flags, Floats, Integers
 
@@ -135,13 +135,15 @@ def _counts_by(groups: Integers, counts: Floats) -> Floats:
 
 def _groupings(features: Features, bins: int | None) -> Iterator[Integers]:
     """Each context's group by each feature. With no `bins`, each number is a group of its own."""
-    hashes = features.feature_hashes
+    hashes = features.hashes[1].take(features.places)
     for feature in np.unique(hashes[hashes != 0]).tolist():
         rows, columns = (hashes == feature).nonzero()
         values = features.values[rows, columns]
         edges = np.quantile(values, np.arange(1, bins) / bins) if bins else np.unique(values)
         keys = np.zeros(len(features), np.int64)
-        keys[rows] = mixed(features.term_hashes[rows, columns] + edges.searchsorted(values))
+        keys[rows] = (
+            1 + features.places[rows, columns].astype(np.int64)
+        ) << 32 | edges.searchsorted(values)
         yield np.unique(keys, return_inverse=True)[1]
 
 

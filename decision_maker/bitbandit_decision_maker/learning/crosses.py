@@ -7,10 +7,12 @@ and add no noise where they do not. All is in standard units.
 """
 
 import numpy as np
+from numpy import float32, uint64
 
-from bitbandit_decision_maker.kernels import kernel
+from bitbandit_decision_maker.kernels import inlined, kernel
 from bitbandit_decision_maker.learning.learner import Snapshot
-from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_decision_maker.request.features import mixed
+from bitbandit_protocol.arrays import Flags, Floats, Integers
 
 _MOST_CELLS = 2**21
 _MOST_SLOTS = 2**17
@@ -21,9 +23,16 @@ _PAIRED_FEATURES = 16
 _CONVINCING_ERRORS = 3.0
 # In a group's test, no slot counts for more than about this many rewards.
 _SLOT_REWARDS = 8.0
-# The last axis of `keys`: hashes of a term's feature, of its value, and of its value more coarsely.
-FEATURE, FINE, COARSE = range(3)
+# Slots' effects are remembered within a round, up to this many values.
+_REMEMBERED_VALUES = 2**18
+# A loop whose length is a multiple of this is vectorised whole.
+_LANES = 32
 _AGREEMENT, _PAIRS, _NOISE = range(3)
+
+# What contexts' slots are found from. By term: `Features.hashes`, whether it is a quantity, and its
+# column of the regression. By context: its terms, and its row of the regression in standard units.
+# Last, whether any term is a quantity.
+Keys = tuple[Integers, Flags, Integers, Integers, Floats, bool]
 
 
 class Crosses:
@@ -47,7 +56,7 @@ class Crosses:
         self._cells[self._owners[:, 1] > 0] *= factors.astype(np.float32)
 
     def learn(
-        self, keys: Integers, contexts: Integers, actions: Integers, counts: Floats, sums: Floats
+        self, keys: Keys, contexts: Integers, actions: Integers, counts: Floats, sums: Floats
     ) -> Floats:
         """`sums` are of the regression's residuals. Returns what is left of them."""
         table = self._owners, self._cells, self._variances
@@ -60,9 +69,9 @@ class Crosses:
         proven = agreement - _CONVINCING_ERRORS * np.sqrt(noise)
         self._variances = (proven / (pairs + 1e-9)).clip(0, 0.5).astype(np.float32)
 
-    def add_effects(self, keys: Integers, live: Integers, means: Floats, variances: Floats) -> None:
+    def add_effects(self, keys: Keys, live: Integers, means: Floats, variances: Floats) -> None:
         # The kernel is called even with nothing to add, so that the warm-up compiles it.
-        keys = keys if self._variances.any() else keys[:0]
+        means = means if self._variances.any() else means[:0]
         _add_effects(self._owners, self._cells, self._variances, keys, live, means, variances)
 
     def snapshot(self) -> Snapshot:
@@ -79,23 +88,30 @@ class Crosses:
         self._fit()
 
 
-@kernel
-def _groups_of(keys: Integers, groups: Integers, slot_keys: Integers) -> int:
-    """Fill in one context's groups, and its key in each. Returns how many there are."""
-    count = 0
-    for first in range(len(keys)):
-        if keys[first, FEATURE] == 0:
+@inlined
+def _groups_of(keys: Keys, context: int, own: Integers, groups: Integers, slots: Integers) -> int:
+    """Fill in one context's groups, and its key in each. Returns how many there are.
+
+    Alone, a quantity is known by its half-deviation, and in a pair by its sign. `own` is scratch.
+    """
+    hashes, is_quantity, columns, places, rows, has_quantities = keys
+    count = uint64(0)
+    for first in range(places.shape[1]):
+        term = places[context, first]
+        feature, fine, coarse = hashes[1, term], hashes[0, term], hashes[0, term]
+        if feature == 0:
             break
-        groups[count], slot_keys[count] = (
-            keys[first, FEATURE] >> 32 & _GROUPS - 1,
-            keys[first, FINE],
-        )
-        count += 1
+        if has_quantities:
+            value = min(3.0, max(-3.0, rows[context, columns[term]])) * is_quantity[term]
+            fine, coarse = mixed(fine + int(2 * value + 6) - 6), mixed(coarse - (value > 0))
+        own[0, first], own[1, first] = feature, coarse
+        groups[count], slots[count] = feature >> 32 & _GROUPS - 1, fine
+        count += uint64(1)
         for second in range(first if first < _PAIRED_FEATURES else 0):
-            groups[count] = keys[first, FEATURE] * keys[second, FEATURE] >> 32 & _GROUPS - 1
-            slot_keys[count] = keys[first, COARSE] * keys[second, COARSE]
-            count += 1
-    return count
+            groups[count] = feature * own[0, uint64(second)] >> 32 & _GROUPS - 1
+            slots[count] = coarse * own[1, uint64(second)]
+            count += uint64(1)
+    return int(count)
 
 
 @kernel
@@ -103,26 +119,52 @@ def _add_effects(
     owners: Integers,
     cells: Floats,
     priors: Floats,
-    keys: Integers,
+    keys: Keys,
     live: Integers,
     means: Floats,
     variances: Floats,
 ) -> None:
-    groups, slot_keys = np.empty((2, keys.shape[1] + _PAIRED_FEATURES**2), np.int64)
-    effects, doubts = np.empty((2, cells.shape[2]), np.float32)
-    for context in range(len(keys)):
-        effects[:] = doubts[:] = 0
-        for place in range(_groups_of(keys[context], groups, slot_keys)):
-            prior, slot = priors[groups[place]], slot_keys[place] >> 32 & len(owners) - 1
-            if prior > 0 and owners[slot, 0] == slot_keys[place]:
-                counts, sums = cells[slot, 0], cells[slot, 1]
-                for action in range(len(effects)):
-                    doubt = prior / (np.float32(1) + counts[action] * prior)
-                    effects[action] += sums[action] * doubt
-                    doubts[action] += doubt
-        for column in range(len(live)):
-            means[context, column] += effects[live[column]]
-            variances[context, column] += doubts[live[column]]
+    """Many contexts share a slot, so its effects and doubts are worked out once, into `known`."""
+    most, count = keys[3].shape[1] + _PAIRED_FEATURES**2, len(live)
+    groups, slot_keys, found = (
+        np.empty(most, np.int64),
+        np.empty(most, np.int64),
+        np.empty(most + 3, np.int64),
+    )
+    width = -(-2 * count // _LANES) * _LANES
+    # Its row 0 stays zero. `row_of` is a small hash table of slots' keys and their rows.
+    known = np.empty((max(2 * most, _REMEMBERED_VALUES // width), width), float32)
+    row_of, used, known[0] = np.zeros((_GROUPS, 2), np.int64), 1, 0
+    total, own = np.empty(width, float32), np.empty((2, most), np.int64)
+    for context in range(len(means)):
+        if used + most > len(known):
+            row_of[:], used = 0, 1
+        size = 0
+        for place in range(_groups_of(keys, context, own, groups, slot_keys)):
+            prior, key = priors[uint64(groups[place])], slot_keys[place]
+            if prior <= 0:
+                continue
+            at, slot = uint64(key >> 48 & _GROUPS - 1), key >> 32 & len(owners) - 1
+            if row_of[at, 0] != key:
+                row_of[at, 0], row_of[at, 1] = key, 0
+                if owners[slot, 0] == key:
+                    for column in range(count):
+                        doubt = prior / (float32(1) + cells[slot, 0, live[column]] * prior)
+                        known[used, column] = cells[slot, 1, live[column]] * doubt
+                        known[used, count + column] = doubt
+                    for column in range(2 * count, width):
+                        known[used, column] = 0
+                    row_of[at, 1], used = used, used + 1
+            found[uint64(size)], size = row_of[at, 1], size + 1
+        found[size : size + 3], total[:] = 0, 0
+        for place in range(0, size, 4):
+            a, b = uint64(found[place]), uint64(found[place + 1])
+            c, d = uint64(found[place + 2]), uint64(found[place + 3])
+            for lane in range(width):
+                total[lane] += known[a, lane] + known[b, lane] + known[c, lane] + known[d, lane]
+        for column in range(count):
+            means[context, column] += total[column]
+            variances[context, column] += total[count + column]
 
 
 @kernel
@@ -131,40 +173,64 @@ def _learn(
     cells: Floats,
     priors: Floats,
     tests: Floats,
-    keys: Integers,
+    keys: Keys,
     contexts: Integers,
     actions: Integers,
     counts: Floats,
     sums: Floats,
 ) -> Floats:
-    """Assumed-density filtering: each slot takes the error in proportion to its own doubt."""
-    groups, slots = np.empty((2, keys.shape[1] + _PAIRED_FEATURES**2), np.int64)
-    doubts, left = np.empty(len(groups)), sums.copy()
+    """Assumed-density filtering: each slot takes the error in proportion to its own doubt.
+
+    An entry's slots are gathered first, so that the arithmetic on them is vectorised.
+    """
+    most, left = keys[3].shape[1] + _PAIRED_FEATURES**2, sums.copy()
+    groups, slots, own = (
+        np.empty(most, np.int64),
+        np.empty(most, np.int64),
+        np.empty((2, most), np.int64),
+    )
+    doubts, knowns, totals = (
+        np.empty(most, float32),
+        np.empty(most, float32),
+        np.empty(most, float32),
+    )
+    agreements, pairs = np.empty(most, float32), np.empty(most, float32)
+    one, damping = float32(1), float32(_SLOT_REWARDS)
     for entry in range(len(contexts)):
-        action, count, all_doubt = actions[entry], counts[entry], 0.0
-        size = _groups_of(keys[contexts[entry]], groups, slots)
-        for place in range(size):
-            key, prior = slots[place], priors[groups[place]]
-            slot = slots[place] = key >> 32 & len(owners) - 1
+        action, count, size = uint64(actions[entry]), float32(counts[entry]), uint64(0)
+        for place in range(_groups_of(keys, contexts[entry], own, groups, slots)):
+            key, group = slots[place], uint64(groups[place])
+            slot = uint64(key >> 32 & len(owners) - 1)
             if owners[slot, 0] != key:
                 if owners[slot, 1] > 1:
-                    owners[slot, 1], slots[place] = owners[slot, 1] - 1, -1
+                    owners[slot, 1] -= 1
                     continue
-                owners[slot, 0], owners[slot, 1], cells[slot] = key, 0, 0
+                owners[slot, 0], owners[slot, 1] = key, 0
+                for column in range(cells.shape[2]):
+                    cells[slot, 0, column] = cells[slot, 1, column] = 0
             owners[slot, 1] += 1
-            doubts[place] = prior / (1 + cells[slot, 0, action] * prior)
-            left[entry] -= count * cells[slot, 1, action] * doubts[place]
-            all_doubt += doubts[place]
+            slots[size], groups[size], doubts[size] = slot, group, priors[group]
+            knowns[size], totals[size] = cells[slot, 0, action], cells[slot, 1, action]
+            size += uint64(1)
+        explained = all_doubt = float32(0)
         for place in range(size):
-            slot, group = slots[place], groups[place]
-            if slot >= 0:
-                known, total = cells[slot, 0, action], cells[slot, 1, action]
-                residual = left[entry] + count * total * doubts[place]
-                weight = 1 / ((known + _SLOT_REWARDS) * (count + _SLOT_REWARDS))
-                tests[_AGREEMENT, group] += weight * residual * total
-                tests[_PAIRS, group] += weight * count * known
-                tests[_NOISE, group] += (weight * residual * total) ** 2
-                share = 1 / (1 + count * (all_doubt - doubts[place]))
-                cells[slot, 0, action] += share * count
-                cells[slot, 1, action] += share * residual
+            doubts[place] = doubt = doubts[place] / (one + knowns[place] * doubts[place])
+            explained, all_doubt = explained + totals[place] * doubt, all_doubt + doubt
+        left[entry] -= count * explained
+        error = float32(left[entry])
+        for place in range(size):
+            known, total, doubt = knowns[place], totals[place], doubts[place]
+            residual, share = (
+                error + count * total * doubt,
+                one / (one + count * (all_doubt - doubt)),
+            )
+            weight = one / ((known + damping) * (count + damping))
+            agreements[place], pairs[place] = weight * residual * total, weight * count * known
+            knowns[place], totals[place] = known + share * count, total + share * residual
+        for place in range(size):
+            slot, group, agreement = uint64(slots[place]), uint64(groups[place]), agreements[place]
+            cells[slot, 0, action], cells[slot, 1, action] = knowns[place], totals[place]
+            tests[_AGREEMENT, group] += agreement
+            tests[_PAIRS, group] += pairs[place]
+            tests[_NOISE, group] += agreement * agreement
     return left

@@ -6,6 +6,7 @@ from itertools import repeat
 
 import numpy as np
 
+from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.request.features import Features, Term
 from bitbandit_protocol.arrays import Floats, Integers
 
@@ -37,14 +38,21 @@ class Design:
                     self.origins[column] = float(features.values[features.places == place].mean())
 
     def term_columns(self, features: Features) -> Integers:
-        """The column of each of `features.places`, or 0 where the term has none."""
-        return np.take([*map(self.columns.get, features.terms, repeat(0)), 0], features.places)
+        """The column of each of `features.terms` and then of NO_TERM, or 0 if it has none."""
+        return np.array([*map(self.columns.get, features.terms, repeat(0)), 0], np.int32)
 
     def matrix(self, features: Features) -> Floats:
         """Terms with no evidence yet are left out: the intercept is written over them."""
-        columns, origins = self.term_columns(features), np.zeros(self.width)
-        origins[list(self.origins)] = list(self.origins.values())
-        matrix = np.zeros((len(features), self.width))
-        np.put_along_axis(matrix, columns, features.values - origins.take(columns), axis=1)
-        matrix[:, 0] = 1
-        return matrix
+        origins = np.array(list(map(self.origins.get, range(self.width), repeat(0.0))))
+        return _matrix(self.term_columns(features), origins, features.places, features.values)
+
+
+@kernel
+def _matrix(columns: Integers, origins: Floats, places: Integers, values: Floats) -> Floats:
+    matrix = np.zeros((len(places), len(origins)))
+    for row in range(len(places)):
+        for index in range(places.shape[1]):
+            column = columns[places[row, index]]
+            matrix[row, column] = values[row, index] - origins[column]
+        matrix[row, 0] = 1
+    return matrix

@@ -4,19 +4,18 @@ from collections import Counter
 
 import numpy as np
 
-from bitbandit_decision_maker.learning import crosses
 from bitbandit_decision_maker.learning.change import (
     TOLERANCE,
     WATCH_COLUMNS,
     is_alarmed,
     next_tolerance,
 )
-from bitbandit_decision_maker.learning.crosses import Crosses
+from bitbandit_decision_maker.learning.crosses import Crosses, Keys
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.fading import Fading
 from bitbandit_decision_maker.learning.learner import Snapshot
 from bitbandit_decision_maker.learning.regression import Regression, most_columns
-from bitbandit_decision_maker.request.features import Features, Term, mixed
+from bitbandit_decision_maker.request.features import Features, Term
 from bitbandit_protocol.arrays import Floats, Integers
 
 # A category gets a column of the regression once it has come twice, and in this share of rewards.
@@ -54,19 +53,10 @@ class FeatureModel:
         self._crosses, self._watches = self._crosses.rebuilt(len(ids), ids), self._watches[ids]
         self._old_preferences = self._old_preferences[ids[ids < len(self._old_preferences)]]
 
-    def _keys(self, features: Features, rows: Floats) -> Integers:
-        """A quantity's fine value is its half-deviation, and its coarse one its sign."""
-        keys = np.empty((*features.places.shape, 3), np.int64)
-        keys[..., crosses.FEATURE] = features.feature_hashes
-        keys[..., crosses.FINE] = keys[..., crosses.COARSE] = terms = features.term_hashes
-        if features.quantity_names:
-            columns = self.regression.design.term_columns(features)
-            values = np.take_along_axis(rows, columns, 1) * features.holds_quantity
-            keys[..., crosses.FINE] = mixed(
-                terms + np.floor(2 * values.clip(-3, 3)).astype(np.int64)
-            )
-            keys[..., crosses.COARSE] = mixed(terms - (values > 0))
-        return keys
+    def _keys(self, features: Features, rows: Floats) -> Keys:
+        is_quantity = np.array([category is None for _, category in features.terms] + [False])
+        columns = self.regression.design.term_columns(features)
+        return features.hashes, is_quantity, columns, features.places, rows, bool(is_quantity.any())
 
     def posteriors(self, features: Features, live: Integers) -> tuple[Floats, Floats]:
         rows = self.regression.rows(features)
@@ -109,7 +99,7 @@ class FeatureModel:
         scale, rows = regression.scale, regression.rows(features)
         sums = (evidence.about(scale.origin)[0] - counts * scale.mean) / scale.deviation
         residuals = sums - counts * regression.fitted_means(
-            rows[evidence.contexts], evidence.actions
+            rows, evidence.contexts, evidence.actions
         )
         keys = self._keys(features, rows)
         left = self._crosses.learn(keys, evidence.contexts, evidence.actions, counts, residuals)

@@ -84,6 +84,7 @@ class LinearLearner(Learner):
         self, contexts: ContextTable, live: Integers, round_number: int
     ) -> tuple[Floats, Floats]:
         (means, deviations), scale = self._posteriors(contexts, live), self._regression.scale
+        means, deviations = means.astype(float), deviations.astype(float)
         means = scale.origin + scale.mean + scale.deviation * means
         return means if self.unbounded else means.clip(0, 1), scale.deviation * deviations
 

@@ -197,8 +197,11 @@ class PooledLearner(PooledTable):
             means, variances = (
                 x[:, : len(live)] for x in kin.smoothed(means, variances, PANEL_CONTEXTS)
             )
-        unit, deviations = unit / table_unit, np.sqrt(variances) * (unit / table_unit)
-        means = (zero - table_zero) / table_unit + unit * means
+        unit = float(unit / table_unit)
+        means, deviations = (
+            float((zero - table_zero) / table_unit) + unit * means,
+            unit * np.sqrt(variances),
+        )
         modelled = [means, deviations, regression.NARROWING * deviations]
         if len(places) == len(rows) and not rows.any():
             return modelled

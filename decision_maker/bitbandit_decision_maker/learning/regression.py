@@ -19,6 +19,9 @@ from bitbandit_protocol.limits import MAX_CELLS, MAX_TERMS
 _RIDGE = 2.0
 # With many weights, draws must be narrower still than a table's.
 NARROWING = 0.2
+# Far outside anything seen, a feature must not overflow an encoder's float32.
+_FARTHEST = 1e4
+_PRODUCTS_AT_ONCE = 2**16
 
 
 class _Fit(NamedTuple):
@@ -113,22 +116,23 @@ class Regression:
         centred: Floats = weights - weights.mean(axis=0)
         return centred
 
-    def fitted_means(self, rows: Floats, actions: Integers) -> Floats:
-        """In standard units, for each row with its own action."""
-        means: Floats = np.einsum("cd,cd->c", rows, self._fitted().weights[actions])
-        return means.clip(-1e4, 1e4)
+    def fitted_means(self, rows: Floats, contexts: Integers, actions: Integers) -> Floats:
+        """In standard units, for each of these contexts with its own action."""
+        return _own_means(rows, self._fitted().weights, contexts, actions)
 
     def posteriors(self, rows: Floats, live: Integers) -> tuple[Floats, Floats]:
-        """Context by action, in standard units: the mean and variance of x . weights."""
-        fit, variances = self._fitted(), np.empty((len(live), len(rows)))
-        step = max(1, 2**20 // max(1, rows.size))
-        for start in range(0, len(live), step):
-            projected = rows @ fit.covariances[live[start : start + step]]
-            variances[start : start + step] = np.einsum("acd,cd->ac", projected, rows)
-        # Far outside anything seen, a feature must not overflow an encoder's float32.
-        return np.clip(rows @ fit.weights[live].T, -1e4, 1e4), np.clip(
-            variances.T, 0, 1e8, order="C"
-        )
+        """Context by action, in standard units: the mean and variance of x . weights.
+
+        A covariance is symmetric, so each pair of columns is taken once, for all actions together.
+        """
+        fit, variances = self._fitted(), np.empty((len(rows), len(live)), np.float32)
+        pairs = _folded(fit.covariances, live)
+        for start in range(0, len(rows), step := max(64, _PRODUCTS_AT_ONCE // pairs.shape[1])):
+            part = slice(start, start + step)
+            np.matmul(_pair_products(rows[part]).T, pairs.T, out=variances[part])
+        means = rows @ fit.weights[live].T
+        means.clip(-_FARTHEST, _FARTHEST, out=means)
+        return means.astype(np.float32), variances.clip(0, _FARTHEST**2, out=variances)
 
     def snapshot(self) -> Snapshot:
         return {
@@ -163,6 +167,49 @@ def _add_rows(
         for first in range(len(row)):
             if row[first] != 0:
                 moments[actions[entry], first] += sums[entry] * row[first]
-                weight = counts[entry] * row[first]
+                weight, line = counts[entry] * row[first], own[first]
                 for second in range(len(row)):
-                    own[first, second] += weight * row[second]
+                    line[second] += weight * row[second]
+
+
+@kernel
+def _own_means(rows: Floats, weights: Floats, contexts: Integers, actions: Integers) -> Floats:
+    means = np.empty(len(contexts))
+    for entry in range(len(contexts)):
+        mean = 0.0
+        for column in range(rows.shape[1]):
+            mean += rows[contexts[entry], column] * weights[actions[entry], column]
+        means[entry] = min(_FARTHEST, max(-_FARTHEST, mean))
+    return means
+
+
+@kernel
+def _folded(covariances: Floats, live: Integers) -> Floats:
+    """Action by pair of columns."""
+    width = covariances.shape[1]
+    pairs = np.empty((len(live), width * (width + 1) // 2), np.float32)
+    for place, action in enumerate(live):
+        pair = 0
+        for first in range(width):
+            for second in range(first + 1):
+                pairs[place, pair] = covariances[action, first, second] * (1 + (second < first))
+                pair += 1
+    return pairs
+
+
+@kernel
+def _pair_products(rows: Floats) -> Floats:
+    """Pair of columns by row."""
+    count, width = rows.shape
+    columns = np.empty((width, count), np.float32)
+    for row in range(count):
+        for column in range(width):
+            columns[column, row] = min(_FARTHEST**2, max(-(_FARTHEST**2), rows[row, column]))
+    products, pair = np.empty((width * (width + 1) // 2, count), np.float32), 0
+    for first in range(width):
+        for second in range(first + 1):
+            out, one, other = products[pair], columns[first], columns[second]
+            for row in range(count):
+                out[row] = one[row] * other[row]
+            pair += 1
+    return products

@@ -17,6 +17,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic_core import from_json, to_json
 
+from bitbandit_decision_maker.kernels import kernel
 from bitbandit_protocol.arrays import Flags, Floats, Integers
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.given_contexts import FeatureColumns, feature_value
@@ -54,14 +55,19 @@ class Features:
     @classmethod
     def of_columns(cls, table: FeatureColumns) -> Self:
         columns = _in_order(table.columns, table.columns.values())
+        _check_size(table.rows, len(columns))
+        if columns and all(isinstance(each, np.ndarray) for _, each in columns):
+            values = np.array([each for _, each in columns], np.float64).T
+            if np.abs(values).max() <= MAX_FEATURE_MAGNITUDE:
+                places = np.arange(len(columns), dtype=np.int32)[None].repeat(table.rows, axis=0)
+                return cls(
+                    [(name, None) for name, _ in columns], places, np.add(values, 0.0, order="C")
+                )
         return cls._built(table.rows, len(columns), [(slice(None), columns)])
 
     @classmethod
     def _built(cls, count: int, width: int, blocks: Iterable[_Block]) -> Self:
-        if width > MAX_FEATURES:
-            raise Invalid(f"a context has {width} features, and the limit is {MAX_FEATURES}")
-        if count * width > MAX_CELLS:
-            raise Invalid(f"contexts times the most features that one has is over {MAX_CELLS}")
+        _check_size(count, width)
         terms: dict[Term, int] = {}
         places = np.full((count, width), NO_TERM, np.int32)
         values = np.zeros(places.shape)
@@ -111,22 +117,14 @@ class Features:
         return [feature for feature, category in self.terms if category is None]
 
     @cached_property
-    def term_hashes(self) -> Integers:
-        """A hash in each of `places`, which is the same in every process. NO_TERM has 0."""
-        return np.array([*map(_hash, self.terms), 0], np.int64).take(self.places)
-
-    @property
-    def feature_hashes(self) -> Integers:
-        """As `term_hashes`, but the same for all of a feature's values."""
-        hashes = [_hash((feature, None)) for feature, _ in self.terms]
-        return np.array([*hashes, 0], np.int64).take(self.places)
+    def hashes(self) -> Integers:
+        """Two rows, by term: its hash, and its feature's. They are the same in every process."""
+        return _hashes(tuple(self.terms))
 
     @cached_property
     def fingerprints(self) -> Integers:
         """A hash of each context, which stands for it as its name would, and is quicker to make."""
-        hashes = mixed(self.term_hashes + mixed(self.values.view(np.int64)))
-        fingerprints: Integers = (hashes * (self.places != NO_TERM)).sum(axis=1)
-        return fingerprints
+        return _fingerprints(self.hashes[0], self.places, self.values.view(np.int64))
 
     def names(self) -> list[str]:
         starts = [
@@ -147,11 +145,37 @@ def _hash(term: Term) -> int:
     return int.from_bytes(hashlib.blake2b(to_json(term), digest_size=8).digest(), signed=True) | 1
 
 
-def mixed(numbers: Integers) -> Integers:
-    """Odd hashes of 64-bit numbers."""
+@lru_cache(maxsize=4)
+def _hashes(terms: tuple[Term, ...]) -> Integers:
+    """NO_TERM has 0."""
+    features = [_hash((feature, None)) for feature, _ in terms]
+    return np.array([[*map(_hash, terms), 0], [*features, 0]], np.int64)
+
+
+@kernel
+def mixed(number: int) -> int:
+    """An odd hash of a 64-bit number."""
     for _ in range(2):
-        numbers = (numbers ^ numbers >> 32) * np.int64(0x2545F4914F6CDD1D)
-    return numbers | 1
+        number = (number ^ number >> 32) * 0x2545F4914F6CDD1D
+    return number | 1
+
+
+@kernel
+def _fingerprints(term_hashes: Integers, places: Integers, value_bits: Integers) -> Integers:
+    fingerprints = np.zeros(len(places), np.int64)
+    for row in range(len(places)):
+        for column in range(places.shape[1]):
+            place = places[row, column]
+            if place != NO_TERM:
+                fingerprints[row] += mixed(term_hashes[place] + mixed(value_bits[row, column]))
+    return fingerprints
+
+
+def _check_size(count: int, width: int) -> None:
+    if width > MAX_FEATURES:
+        raise Invalid(f"a context has {width} features, and the limit is {MAX_FEATURES}")
+    if count * width > MAX_CELLS:
+        raise Invalid(f"contexts times the most features that one has is over {MAX_CELLS}")
 
 
 def composed(text: str) -> str:
