@@ -46,7 +46,11 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `import bitbandit` does not wait for Numba."""
     if name not in __all__:
         raise AttributeError(f"module 'bitbandit' has no attribute {name!r}")
-    return getattr(import_module(_HOMES.get(name, "bitbandit_protocol.errors")), name)
+    try:
+        return getattr(import_module(_HOMES.get(name, "bitbandit_protocol.errors")), name)
+    except ModuleNotFoundError as error:
+        error.add_note(f"bitbandit.{name} needs the full install: pip install .")
+        raise
 
 
 def __dir__() -> list[str]:

@@ -122,6 +122,16 @@ def test_rounds_that_waited_out_an_outage_show_their_age(brokered):
     assert latest["age_seconds"] == pytest.approx(time.time() - decided_at, abs=0.9)
 
 
+def test_two_controllers_of_one_site_stop_pushing_each_other_out(tmp_path):
+    url = f"mqtt://127.0.0.1:{(broker := Mosquitto(tmp_path)).port}"
+    with (
+        service("controller", tmp_path / "a", url) as a,
+        service("controller", tmp_path / "b", url) as b,
+    ):
+        eventually(lambda: "the same --site" in a.log.read_text() + b.log.read_text())
+    broker.kill()
+
+
 def test_tls_a_login_and_a_key_for_each_site(tmp_path):
     cert, key, users = (tmp_path / name for name in ("cert.pem", "key.pem", "users"))
     subprocess.run(
@@ -230,6 +240,7 @@ def test_a_site_is_added_by_url_and_outlives_a_restart_and_a_backup(own_rig, tmp
     assert_problem(maker.put("/v1/sites/default"), 409, "own options")
     assert_problem(maker.put("/v1/sites/x", json={"url": "ftp://x"}), 422, "http://")
     assert_problem(maker.delete("/v1/sites/west"), 404, "no site")
+    assert maker.put("/v1/sites/east").json()["url"] == body["url"]
     backup = maker.get("/v1/backup").content
     for wipe in (False, True):
         kill(own_rig.decision_maker_process, wipe)

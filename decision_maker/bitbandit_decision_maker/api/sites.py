@@ -83,7 +83,10 @@ def add_site_routes(server: Server, end: DecisionMaker) -> None:
         is_new = await run(partial(end.sites.put, name, url))
         await follow_sites(server, end)
         key = end.key_for(name).secret.decode() or None
-        return json_reply({"name": name, "url": url, "link_key": key}, 201 if is_new else 200)
+        return json_reply(
+            {"name": name, "url": end.sites.added[name].url, "link_key": key},
+            201 if is_new else 200,
+        )
 
     @app.delete("/v1/sites/{name}", tags=["sites"], status_code=204)
     async def remove_site(name: _SiteName) -> None:

@@ -26,7 +26,7 @@ function siteState({ fault, down_since: since, unsent_rounds: unsent }) {
   if (!fault) return unsent ? `Up, with ${waiting}` : "Up.";
   // The system's own words for a failed connection say no more than this.
   const cause = fault.replace(/:? ?\[Errno.*|\.$/s, "");
-  return `Its controller has been out of reach since ${clockTime(since)}${cause && `: ${cause}`}. ${waiting}`;
+  return `Its controller has been out of reach${since ? ` since ${clockTime(since)}` : ""}${cause && `: ${cause}`}. ${waiting}`;
 }
 
 function showSites({ sites, settings }) {
@@ -76,7 +76,7 @@ export function showFigures(bandit) {
   setText("rounds", count(bandit.rounds));
   setText("bits", wire.agents ? wire.all_in_bits_per_agent.toFixed(2) : "–");
   const [raw, json] = [wire.as_raw_actions, wire.as_json].map((each) => each.bits_per_agent.toFixed(1));
-  setText("rivals", wire.agents ? `Raw actions would take ${raw}, and JSON ${json}.` : "");
+  setText("rivals", wire.agents ? `With the same headers, raw actions would take ${raw}, and JSON ${json}.` : "");
   for (const part of [showReward, showWaiting, showSites]) part(bandit);
   fill("directions", { wire, backBits: settings.reward_bits_per_agent }, directions);
   show("latest", latest);

@@ -18,13 +18,13 @@ function fail(error) {
 
 function story({ rounds, served, last, actions }) {
   const subject = [chosen.kind === "id" ? "The agent " : "The context ", element("strong", named(chosen.name))];
-  if (!served) return [...subject, " was in none of the latest rounds."];
+  if (!served) return [...subject, " was in none of the latest rounds that reached a controller."];
   const span = rounds.length > 1 ? `rounds ${count(rounds.at(-1))} to ${count(rounds[0])}` : `round ${count(rounds[0])}`;
   const most = actions.reduce((a, b) => (b.served > a.served ? b : a)), best = actions.find((row) => !row.barred);
   const got = last
     ? [" got ", named(last.action), ` in round ${count(rounds[0])}, in the context `, named(last.context), `. The table covers ${span}. `]
     : [` had ${counted(served, "agent")} in ${span}, and ${percent(most.served / served)} got `, named(most.action), ". "];
-  if (actions.every((row) => row.count === 0 && row.mean === best.mean)) return [...subject, ...got, "The learner has no rewards to go by yet."];
+  if (actions.every((row) => row.retired || (row.count === 0 && row.mean === best.mean))) return [...subject, ...got, "The learner has no rewards to go by yet."];
   const why = best.served === served ? "That is what it gets."
     : "Other actions are served to explore, in a holdout, when that one is excluded, or because the budget cannot name it for every agent.";
   return [...subject, ...got, "The learner now rates ", named(best.action), ` highest. ${why}`];
@@ -75,8 +75,8 @@ export function resetLookup() {
   say([]);
 }
 
-export function showLookup({ version, rounds, rewards_counted: rewards }) {
-  const now = [version, rounds, rewards].join();
+export function showLookup({ version, rounds, rewards_counted: rewards, waiting_rounds: waiting, sites }) {
+  const now = [version, rounds, rewards, waiting, sites.unsent_rounds].join();
   if (now !== shownAt) chosen ? choose(chosen) : search();
   shownAt = now;
 }

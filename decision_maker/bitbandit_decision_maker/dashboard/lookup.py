@@ -14,8 +14,10 @@ from bitbandit_decision_maker.request.features import Features, composed
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_decision_maker.store import round_store
 from bitbandit_decision_maker.store.session import Session
+from bitbandit_decision_maker.store.tables import OUTBOX
 from bitbandit_protocol.arrays import Flags
 from bitbandit_protocol.errors import Pruned
+from bitbandit_serving.storage.outbox import Lane
 
 Kind = Literal["context", "id"]
 _MOST_MATCHES = 12
@@ -26,10 +28,14 @@ _ROUNDS_FOR_A_RARE_ONE = 500
 
 
 def _loaded(session: Session, numbers: Iterable[int]) -> Iterator[Round]:
+    """Those that reached their controllers."""
     deadline = time.monotonic() + _SECONDS
     for number in numbers:
         with suppress(Pruned):
-            if not (record := round_store.load(session, number)).withdrawn:
+            lane = Lane(
+                (record := round_store.load(session, number)).setup.controller, session.handle
+            )
+            if not (record.withdrawn or OUTBOX.last_of_round(session.transaction, lane, number)):
                 yield record
         if time.monotonic() > deadline:
             return

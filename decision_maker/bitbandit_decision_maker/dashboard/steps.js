@@ -23,14 +23,15 @@ function rewardsFor(latest) {
 
 function stepsFor(service, bandit, controllerUrl) {
   const bandits = new URL("v1/bandits", location.href).href, name = bandit?.name ?? EXAMPLE.name;
-  const isCarried = bandit?.settings.delivery === "external";
-  const round = `${isCarried ? bandits : `${controllerUrl}/v1/bandits`}/${name}/rounds/${bandit?.latest?.round ?? 1}`;
+  // The decision maker takes these calls too, for when the round is not at the known controller.
+  const isElsewhere = bandit?.settings.delivery === "external" || (bandit?.latest?.controller ?? service.controller) !== service.controller;
+  const round = `${isElsewhere ? bandits : `${controllerUrl}/v1/bandits`}/${name}/rounds/${bandit?.latest?.round ?? 1}`;
   const site = service.controller === "default" ? {} : { controller: service.controller };
   return [
     { title: "Make a bandit", url: bandits, body: { ...EXAMPLE, name }, isDone: Boolean(bandit) },
     { title: "Play a round", url: `${bandits}/${name}/rounds`, body: { contexts: CONTEXTS, ...site }, isDone: bandit?.rounds > 0 },
-    { title: "Fetch its actions", url: round, atController: !isCarried },
-    { title: "Give its rewards", url: `${round}/rewards`, body: rewardsFor(bandit?.latest), atController: !isCarried },
+    { title: "Fetch its actions", url: round, atController: !isElsewhere },
+    { title: "Give its rewards", url: `${round}/rewards`, body: rewardsFor(bandit?.latest), atController: !isElsewhere },
   ];
 }
 

@@ -63,11 +63,12 @@ class Sites:
         return name
 
     def put(self, name: str, url: str | None) -> bool:
-        """Returns whether it is new. One that is there already keeps its key."""
+        """Returns whether it is new. One that is there keeps its key, and its URL if given none."""
         with self._lock:
             self._refuse_if_fixed(name)
             if (is_new := name not in self.added) and len(self.added) >= MAX_SITES:
                 raise Invalid(f"there are already {MAX_SITES} sites, which is the limit")
+            url = url if is_new or url else self.added[name].url
             self._write(
                 name, url, secrets.token_bytes(_SALT_BYTES) if is_new else self._rows[name][1]
             )

@@ -5,6 +5,7 @@ Everything is published at QoS 0 in a clean session, since the outbox does the r
 
 import asyncio
 import ssl
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -28,6 +29,8 @@ _DEFAULT_PREFIX = "bb"
 _CLOCK_SECONDS = 0.5
 # Each try costs a handshake, on a link that may be paid for by the byte.
 _REFUSED_PAUSE_SECONDS = 30.0
+# This many connections in a row that each end so soon are being pushed out by another client.
+_MOST_BRIEF, _BRIEF_SECONDS = 6, 1.0
 _ALIASED = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
 _ALIASED.TopicAlias = 1
 
@@ -143,9 +146,9 @@ class Broker:
             self._client.publish(topic, payload)
 
     async def _stay_connected(self) -> None:
-        pauses = backoff.pauses()
+        pauses, brief = backoff.pauses(), 0
         while True:
-            self._was_refused = False
+            self._was_refused, started = False, time.monotonic()
             try:
                 await self._converse()
                 cause = "it closed the connection"
@@ -153,6 +156,11 @@ class Broker:
                 cause = str(error) or "it did not answer"
             if self.fault is None:
                 pauses = backoff.pauses()
+                brief = brief + 1 if time.monotonic() - started < _BRIEF_SECONDS else 0
+                if brief >= _MOST_BRIEF:
+                    self._refused(
+                        "the broker keeps hanging up; has another controller the same --site?"
+                    )
             if not self._was_refused:
                 self._become(f"the broker cannot be reached: {cause}")
             await asyncio.sleep(_REFUSED_PAUSE_SECONDS if self._was_refused else next(pauses))

@@ -37,6 +37,8 @@ class _Run:
     wake: asyncio.Event = field(default_factory=asyncio.Event)
     waiters: list[tuple[float, asyncio.Future[bool]]] = field(default_factory=list)
     task: asyncio.Task[None] | None = None
+    # Why its last attempt failed. Another lane of the same peer may be getting through.
+    fault: Fault | None = None
 
     def release(self, below_id: float, accepted_id: int | None = None) -> None:
         """Each waiter is told only whether this very courier saw its entry accepted."""
@@ -53,8 +55,11 @@ class Courier:
         self._end, self._links, self._workers = end, links, workers
         self._wait_seconds = wait_seconds
         self._runs: dict[Lane, _Run] = {}
-        # Why each peer's last attempt failed, or None if it went through.
-        self.faults: dict[str, Fault | None] = {}
+
+    def faults(self) -> dict[str, Fault]:
+        """Each peer's oldest. Any thread may ask."""
+        failing = [(run.fault, lane.peer) for lane, run in self._runs.copy().items()]
+        return {peer: fault for fault, peer in sorted(failing, key=_since, reverse=True) if fault}
 
     def start(self, lane: Lane) -> _Run | None:
         if lane.peer not in self._links:
@@ -105,7 +110,7 @@ class Courier:
                     del self._runs[lane]
                     return
             except Exception as error:
-                self._note_fault(lane.peer, error)
+                self._note_fault(lane, run, error)
                 # One retry comes at once: the peer may just have closed an idle connection.
                 at_once = pauses is None and isinstance(error, LinkDown) and error.sent
                 pauses = pauses or backoff.pauses()
@@ -134,7 +139,7 @@ class Courier:
             if end.database.shared:
                 await workers.run(partial(self._claim, entry, 0))
             raise
-        self._note_fault(lane.peer, None)
+        self._note_fault(lane, run, None)
         if refusal:
             _log.warning("refused for good", extra={"peer": lane.peer, "reason": str(refusal)})
             await workers.run(partial(end.refused, entry, refusal), lane.handle)
@@ -167,22 +172,29 @@ class Courier:
                 transaction, entry, now if seconds else math.inf, now + seconds
             )
 
-    def _note_fault(self, peer: str, error: Exception | None) -> None:
-        fault = None if error is None else str(error) or type(error).__name__
-        if fault != ((earlier := self.faults.get(peer)) and earlier.cause):
+    def _note_fault(self, lane: Lane, run: _Run, error: Exception | None) -> None:
+        cause = None if error is None else str(error) or type(error).__name__
+        if cause == (run.fault and run.fault.cause):
+            return
+        known = self.faults().get(lane.peer)
+        run.fault = Fault.after(run.fault or known, cause, time.time()) if cause else None
+        if (known and known.cause) != cause and (cause or lane.peer not in self.faults()):
             unexpected = not isinstance(error, LinkDown | Refusal | None)
             _log.warning(
-                "link down" if fault else "link up",
-                extra={"peer": peer, "reason": fault},
+                "link down" if cause else "link up",
+                extra={"peer": lane.peer, "reason": cause},
                 exc_info=error if unexpected else None,
             )
-        self.faults[peer] = Fault.after(earlier, fault, time.time()) if fault else None
 
     async def close(self) -> None:
         tasks = [run.task for run in self._runs.values() if run.task]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _since(failing: tuple[Fault | None, str]) -> float:
+    return failing[0].since if failing[0] else 0.0
 
 
 def _resolve(future: asyncio.Future[bool], accepted: bool) -> None:

@@ -90,6 +90,12 @@ class Switchboard:
         if not fault:
             self.connected_at = time.monotonic()
             self.broker.publish(self._own_topic, Presence.CALLING.pack(self.presence_key))
+            asyncio.get_running_loop().call_later(_BETWEEN_CALLS_SECONDS, self._warn_if_unheard)
+
+    def _warn_if_unheard(self) -> None:
+        for link in self.links.values() if self.is_site and not self.broker.fault else ():
+            if link.absence:
+                _log.warning("link down", extra={"reason": link.absence.cause})
 
 
 class MqttLink:
@@ -193,8 +199,11 @@ class MqttLink:
                 async with asyncio.timeout(answer_seconds(sum(map(len, self._awaited.values())))):
                     return await future
             except TimeoutError:
-                self.lose("the other end did not answer")
-                raise LinkDown("the other end did not answer", sent=True) from None
+                self.lose(
+                    cause := f"no answer came to {len(message)} bytes; does the broker limit sizes?"
+                )
+                self.call()
+                raise LinkDown(cause, sent=True) from None
             finally:
                 del self._awaited[future]
 

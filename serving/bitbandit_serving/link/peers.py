@@ -81,11 +81,10 @@ class Peers:
         http = HttpLink(url, self._meter, self._tls)
         return AnsweringLink(http, peer.key, receive) if kind == "either" else http
 
-    def absences(self) -> dict[str, Fault | None]:
+    def absences(self) -> dict[str, Fault]:
         """Only a broker says that a peer is away while nothing is being sent."""
-        return (
-            {n: link.absence for n, link in self._board.links.copy().items()} if self._board else {}
-        )
+        links = self._board.links.copy() if self._board else {}
+        return {name: absence for name, link in links.items() if (absence := link.absence)}
 
     async def close(self) -> None:
         await self.become({})

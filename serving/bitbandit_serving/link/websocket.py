@@ -17,7 +17,7 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
 
 from bitbandit_protocol import backoff
-from bitbandit_protocol.errors import Refusal
+from bitbandit_protocol.errors import Refusal, Unauthorized
 from bitbandit_protocol.limits import MAX_BODY_BYTES
 from bitbandit_protocol.link.tags import LinkKey
 from bitbandit_protocol.rest.problems import refusal_in, refusal_text
@@ -32,6 +32,7 @@ _BROKEN = (OSError, WebSocketException, WebSocketDisconnect)
 _MOST_UNREAD = 64
 # With a link key, the decision maker opens by tagging a challenge. A stranger would get reports.
 _CHALLENGE_BYTES = 16
+_WRONG_KEY, _KEYS_DIFFER = 1008, "the link keys differ"
 _CHALLENGE = b"challenge"
 
 
@@ -156,6 +157,8 @@ class DiallingLink:
             self._wanted.clear()
             self._tried.set()
             await self._conversation.run(connection.recv)
+            if connection.close_code == _WRONG_KEY:
+                raise Unauthorized(_KEYS_DIFFER)
         finally:
             self._conversation = None
             connection.transport.abort()
@@ -167,7 +170,12 @@ class DiallingLink:
             await self._tried.wait()
         if self._conversation is None:
             raise LinkDown(self._fault, sent=False)
-        return await self._conversation.send(message)
+        try:
+            return await self._conversation.send(message)
+        except LinkDown as error:
+            raise LinkDown(
+                _KEYS_DIFFER if self._fault == _KEYS_DIFFER else str(error), error.sent
+            ) from None
 
     async def close(self) -> None:
         self._task.cancel()
@@ -203,7 +211,7 @@ class AnsweringLink:
                     reply = await read()
                 expected = self._key.seal(challenge, _CHALLENGE)
                 if not (isinstance(reply, bytes) and secrets.compare_digest(reply, expected)):
-                    await socket.close(1008, "the link keys differ")
+                    await socket.close(_WRONG_KEY, _KEYS_DIFFER)
                     return
             self._conversations.append(conversation := _Conversation(write, self._receive))
             try:

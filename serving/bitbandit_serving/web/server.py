@@ -133,14 +133,12 @@ class Server:
             queued[lane.peer] += count
         with self.end.database.transaction() as transaction:
             refused = self.end.outbox.refused(transaction)
-        faults = self.courier.faults.copy()
-        # With a broker, an old failure says nothing once the queue has emptied.
-        faults |= {
-            n: a or (faults.get(n) if queued[n] else None) for n, a in self.peers.absences().items()
-        }
+        faults = self.courier.faults() | self.peers.absences()
         peers = {}
         for name in sorted({*self.links, *queued} - {""}):
             cause, since = faults.get(name) or (None, None)
+            if name not in self.links:
+                cause = "no address is known for it"
             peers[name] = {"queued": queued[name], "fault": cause, "down_since": since}
         return {"peers": peers, "refused": refused}
 
