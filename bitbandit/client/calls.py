@@ -3,7 +3,6 @@
 `clients.py` runs them, blocking or under asyncio.
 """
 
-import io
 import uuid
 from base64 import b64decode
 from collections.abc import Generator, Iterable
@@ -40,6 +39,7 @@ from bitbandit_protocol.rest.media import (
     JSON_TYPE,
     MESSAGES_HEADER,
     array_bytes,
+    array_in,
 )
 from bitbandit_protocol.rest.problems import refusal_in
 from bitbandit_protocol.rewards import GivenRewards
@@ -258,7 +258,7 @@ class BanditCalls:
             reply = yield from self.get(f"/rounds/{number}")
         response = yield from self.controller.send("GET", path, headers={"Accept": ARRAY_TYPE})
         choices = yield from self._listed(path, "choices", response)
-        actions = np.load(io.BytesIO(response.content)).astype(np.int64)
+        actions = array_in(response.content).astype(np.int64)
         if ids and (served := (yield from self._listed(path, "ids", response))) != ids:
             places = dict(zip(served, range(len(served)), strict=True))
             actions = actions.take(list(map(places.__getitem__, ids)))

@@ -111,6 +111,7 @@ class Bandit:
             self.in_flight.plays = self.in_flight.plays[kept]
         self.settings, self.scheme, self.catalogue = settings, scheme, catalogue
         self.live, self._live_names = catalogue.ids(settings.actions), tuple(settings.actions)
+        self._names_by_id = tuple(catalogue.names)
         self.barring = Barring(settings) if any(settings.barred.values()) else None
         self.learner.widen(len(catalogue))
         self.in_flight.widen(len(catalogue))
@@ -260,7 +261,7 @@ class Bandit:
         assert barred is None or not barred[split.of_agent, decoded.actions].any()
         frame = citation.frame(encoded.kind, encoded.payload, shared.context or 0)
 
-        self.in_flight.add_round(self.live.take(actions := decoded.actions))
+        self.in_flight.add_round(actions := decoded.actions, self.live)
         record = Round(number, setup, lambda: cited, contexts, actions, frame, now, codebook_frame)
         record.exclusions, record.was_restricted = exclusions, barred is not None
         record.prelude = prelude(channel, number, named, members, self.tag_bytes)
@@ -333,11 +334,11 @@ class Bandit:
         names = record.setup.actions
         ids = self.live if names == self._live_names else self.catalogue.ids(names)
         if record.settled != was_settled:
-            played = ids.take(record.actions)
             self.in_flight.change(
-                played[played >= 0], self.rounds - record.number, waits=was_settled
+                record.actions, ids, self.rounds - record.number, waits=was_settled
             )
-        evidence = [each.by_id(ids) for each in evidence]
+        if names != self._names_by_id:
+            evidence = [each.by_id(ids) for each in evidence]
         for each in evidence:
             self.learner.learn(each)
         return evidence

@@ -21,7 +21,9 @@ _MISSING_TYPES = ("NAType", "NaTType", "MaskedConstant")
 
 def flat(values: Iterable[Any], subject: str) -> Any:
     """A list, or a flat array with no gaps, from a list, array, series, range or generator."""
-    if type(values) is list:
+    if type(values) is list or (
+        type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "biuf"
+    ):
         return values
     if isinstance(values, str | bytes | Mapping | set | frozenset) or not _is_iterable(values):
         raise Invalid(f"{subject} must be a flat list, and is of the type {type(values).__name__}")

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_protocol.arrays import Flags, Floats, Integers
 
@@ -51,12 +52,12 @@ class Evidence:
         counts: Floats
         width = int(actions.max(initial=0)) + 1
         if len(table) * width < len(sums) * (1 if len(sums) < _MANY else 4):
-            cells = of_agent.astype(np.intp) * width + actions
-            used = (pulls := np.bincount(cells)).nonzero()[0]
-            counts, sums, squares = (
-                each[used].astype(float)
-                for each in (pulls, np.bincount(cells, sums), np.bincount(cells, sums * sums))
+            cells = (each.astype(np.int32, copy=False) for each in (of_agent, actions))
+            totals = _by_cell(
+                next(cells), next(cells), np.ascontiguousarray(sums), len(table), width
             )
+            used = totals[:, 0].nonzero()[0]
+            counts, sums, squares = np.ascontiguousarray(totals[used].T)
             of_agent, actions = np.divmod(used, width)
         else:
             counts, squares = np.ones(len(sums)), sums * sums
@@ -107,3 +108,17 @@ class Evidence:
             return self.sums, self.squares
         sums = self.sums + self.counts * shift
         return sums, self.squares + shift * (self.sums + sums)
+
+
+@kernel
+def _by_cell(
+    contexts: Integers, actions: Integers, rewards: Floats, rows: int, width: int
+) -> Floats:
+    """Each cell's count, sum and sum of squares."""
+    totals = np.zeros((rows * width, 3))
+    for agent, reward in enumerate(rewards):
+        cell = contexts[agent] * width + actions[agent]
+        totals[cell, 0] += 1
+        totals[cell, 1] += reward
+        totals[cell, 2] += reward * reward
+    return totals

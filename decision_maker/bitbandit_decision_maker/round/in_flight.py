@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from bitbandit_decision_maker.kernels import kernel
 from bitbandit_protocol.arrays import Floats, Integers
 
 # A round that is lost never settles, so its plays fade out of the count. They fade by rounds and
@@ -19,12 +20,19 @@ class InFlight:
     def widen(self, action_count: int) -> None:
         self.plays = np.pad(self.plays, (0, action_count - len(self.plays)))
 
-    def add_round(self, actions: Integers) -> None:
+    def add_round(self, actions: Integers, ids: Integers) -> None:
         self.plays *= 0.5 ** (1 / _HALF_LIFE_ROUNDS)
-        self.change(actions, 0, waits=True)
+        self.change(actions, ids, 0, waits=True)
 
-    def change(self, actions: Integers, age_rounds: int, waits: bool) -> None:
-        """Count a round's plays in as its wait starts, or out as it ends."""
+    def change(self, actions: Integers, ids: Integers, age_rounds: int, waits: bool) -> None:
+        """Count a round's plays in as its wait starts, or out as it ends. `ids` is by action."""
         weight = (1 if waits else -1) * 0.5 ** (age_rounds / _HALF_LIFE_ROUNDS)
-        self.plays += weight * np.bincount(actions, minlength=len(self.plays))
-        self.plays[self.plays < 1e-3] = 0
+        _add(self.plays, actions.astype(np.int32, copy=False), ids, weight)
+
+
+@kernel
+def _add(plays: Floats, actions: Integers, ids: Integers, weight: float) -> None:
+    for action, count in enumerate(np.bincount(actions)):
+        if ids[action] >= 0:
+            plays[ids[action]] += weight * count
+    plays *= plays >= 1e-3

@@ -44,6 +44,8 @@ def safe_actions(settings: Settings) -> list[int]:
 
 def check_cap(setup: Setup, agents: int, tag_bytes: int, has_ids: bool = False) -> None:
     """The header that cites the set-up must fit. Steady ones are shorter, and leave a payload."""
+    if setup.max_frame_bytes is None:
+        return
     agents_are = AgentsAre.MEMBERS if has_ids else AgentsAre.AS_CITED
     header_bytes = Citation.of(setup.handle, agents, 1, FROM_SETUP, 0, 0, agents_are).size_bytes
     if setup.allowance_bytes(agents, header_bytes) < 0:

@@ -9,12 +9,13 @@ from bitbandit_protocol.arrays import Flags, Integers
 from bitbandit_protocol.errors import BudgetOverflow, Invalid, Truncated
 
 _LONGEST_NUMBER_BITS = 63
+_ONE_BYTE = {value: bytes((value,)) for value in range(0x80)}
 
 
 def varint(value: int) -> bytes:
     """Unsigned LEB128: seven bits a byte, low bits first, the top bit set on all but the last."""
     if value <= 0x7F:
-        return bytes((value,))
+        return _ONE_BYTE[value]
     groups = bytearray()
     while value > 0x7F:
         groups.append(value & 0x7F | 0x80)

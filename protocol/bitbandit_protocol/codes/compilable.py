@@ -9,21 +9,31 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_versions: dict[Callable[..., Any], Callable[..., Any]] = {}
+_functions: list["_Compilable"] = []
+
+
+class _Compilable:
+    __slots__ = ("__call__", "source")
+
+    def __init__(self, source: Callable[..., Any], uncompiled: Callable[..., Any]) -> None:
+        self.source, self.__call__ = source, uncompiled
+        _functions.append(self)
 
 
 def compilable(function: Function) -> Function:
     """For NumPy code that calls no other function of ours."""
-    _versions[function] = function
-    return cast(Function, lambda *given: _versions[function](*given))
+    return cast(Function, _Compilable(function, function))
 
 
 def compilable_loop(loop: Function) -> Function:
     """For a loop over arrays. Uncompiled, it gets memoryviews, which Python indexes far quicker."""
-    wrapped = compilable(loop)
-    _versions[loop] = lambda *given: loop(*(g.data if type(g) is np.ndarray else g for g in given))
-    return wrapped
+
+    def uncompiled(*given: Any) -> Any:
+        return loop(*(each.data if type(each) is np.ndarray else each for each in given))
+
+    return cast(Function, _Compilable(loop, uncompiled))
 
 
 def compile_all(compiler: Callable[[Any], Any]) -> None:
-    _versions.update({function: compiler(function) for function in _versions})
+    for function in _functions:
+        function.__call__ = compiler(function.source)

@@ -10,6 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from bitbandit_protocol.arrays import Integers
+from bitbandit_protocol.codes.compilable import compilable
 
 SCALE_BITS = 16
 SCALE = 1 << SCALE_BITS
@@ -18,8 +19,6 @@ _MASK = 2**64 - 1
 _STEP = 0x9E3779B97F4A7C15
 _FIRST_FACTOR = 0xBF58476D1CE4E5B9
 _SECOND_FACTOR = 0x94D049BB133111EB
-# NumPy converts a scalar on every use, which on a small round costs as much as the arithmetic.
-_AS_ARRAYS = [np.array(n, np.uint64) for n in (_STEP, 30, _FIRST_FACTOR, 27, _SECOND_FACTOR)]
 
 
 class Purpose(IntEnum):
@@ -52,22 +51,24 @@ def round_key(seed: int, round_number: int, purpose: Purpose) -> int:
 
 def draws(key: int, counters: Integers, bits: int = SCALE_BITS) -> Integers:
     """The top `bits` bits, 31 at most, of `word(key, counter)` for each counter."""
-    step, first_shift, first_factor, second_shift, second_factor = _AS_ARRAYS
-    values = counters.astype(np.uint64)
-    values *= step
-    values += np.uint64((key + _STEP) & _MASK)
-    values ^= values >> first_shift
-    values *= first_factor
-    values ^= values >> second_shift
-    values *= second_factor
+    return _draws(
+        np.uint64((key + _STEP) & _MASK), counters.astype(np.uint64), np.uint64(64 - bits)
+    )
+
+
+@compilable
+def _draws(start: np.uint64, counters: Integers, unused_bits: np.uint64) -> Integers:
+    values = counters * np.uint64(_STEP) + start
+    values = (values ^ values >> np.uint64(30)) * np.uint64(_FIRST_FACTOR)
     # The last step of `word` leaves its top 31 bits as they are.
-    values >>= np.uint64(64 - bits)
-    return values.view(np.int64)
+    values = (values ^ values >> np.uint64(27)) * np.uint64(_SECOND_FACTOR) >> unused_bits
+    points: Integers = values.view(np.int64)
+    return points
 
 
 def strides(key: int, count: int, bits: int) -> Integers:
     """The top `bits` bits of key + n * STEP for each n below `count`: evenly spread, and cheap."""
-    values = np.arange(count, dtype=np.uint64) * _AS_ARRAYS[0]
+    values = np.arange(count, dtype=np.uint64) * np.uint64(_STEP)
     values += np.uint64(key)
     values >>= np.uint64(64 - bits)
     return values.view(np.int64)

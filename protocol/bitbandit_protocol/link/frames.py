@@ -119,12 +119,16 @@ class Citation:
             spans.append(("salt", self.salt.to_bytes(SALT_BITS // 8), self.salt))
         return spans
 
+    @cached_property
+    def _rest(self) -> bytes:
+        return b"".join([data for _, data, _ in self.spans])
+
     @property
     def size_bytes(self) -> int:
-        return 1 + CHECK_BYTES + sum(len(data) for _, data, _ in self.spans)
+        return 1 + CHECK_BYTES + len(self._rest)
 
     def frame(self, kind: Kind, payload: bytes, context: int) -> bytes:
-        first, rest = first_byte(kind, self._detail), b"".join(data for _, data, _ in self.spans)
+        first, rest = first_byte(kind, self._detail), self._rest
         return first + check_of(first + rest + payload, context) + rest + payload
 
 

@@ -6,13 +6,14 @@ the bits run out, the agents who are left all join one cluster.
 
 import math
 from enum import IntEnum
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from bitbandit_protocol.arrays import Integers
+from bitbandit_protocol.codes.compilable import compilable
 from bitbandit_protocol.codes.randomness import SCALE, Purpose, scattered_order
 from bitbandit_protocol.codes.range_code import (
     Code,
@@ -62,6 +63,7 @@ _INTERVALS = dict(zip(_MODE_SHARES, map(Interval._make, pairwise(_STOPS)), stric
 _ONE_BYTE_ACTIONS = 14
 
 
+@cache
 def mode_bits(mode: Mode) -> float:
     return math.log2(32 / _MODE_SHARES[mode])
 
@@ -115,6 +117,11 @@ def write_indices(shared: SharedRound, mode: Mode, clusters: Integers) -> tuple[
     return write_symbols(clusters, _code(shared, mode), shared.allowance_bytes)
 
 
+@compilable
+def _place(clusters: Integers, order: Integers, indices: Integers) -> None:
+    clusters[order[: len(indices)]] = indices
+
+
 def read_indices(shared: SharedRound, payload: bytes) -> Decoded:
     if not shared.allowance_bytes:
         raise Invalid("the frame holds indices, and the frame cap leaves no room for them")
@@ -124,6 +131,6 @@ def read_indices(shared: SharedRound, payload: bytes) -> Decoded:
     indices = read_symbols(payload, _code(shared, mode), shared.agents, full)
     rest = shares.marginal_cluster if mode.rest_samples or not len(indices) else indices[0]
     clusters = np.full(shared.agents, rest, np.int32)
-    clusters[agent_order(shared)[: len(indices)]] = indices
+    _place(clusters, agent_order(shared), indices)
     actions = shares.sample(clusters, shared.key(Purpose.SAMPLE))
     return Decoded(actions, shares.after(indices, shared.agents), clusters, shares)

@@ -28,7 +28,8 @@ def floored_bounds(weights: Integers) -> Integers:
 
 
 @compilable
-def _blended(weights: Integers, played: Integers) -> Integers:
+def _blended(weights: Integers, actions: Integers, weight: int) -> Integers:
+    played = weight * np.bincount(actions, None, len(weights))
     blend: Integers = weights * HALF_WAY_AGENTS + played * WEIGHT_SCALE
     return blend // int(HALF_WAY_AGENTS + played.sum())
 
@@ -59,8 +60,7 @@ class Marginal:
         return self.bounds[1:] - self.bounds[:-1]
 
     def after(self, actions: Integers, weight: int = 1) -> Self:
-        played = weight * np.bincount(actions, minlength=len(self.weights))
-        return type(self)(_blended(self.weights, played))
+        return type(self)(_blended(self.weights, actions.astype(np.int32, copy=False), weight))
 
     @property
     def packed(self) -> bytes:

@@ -11,6 +11,7 @@ import numpy as np
 
 from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.codes.budget import index_bits
+from bitbandit_protocol.codes.compilable import compilable
 from bitbandit_protocol.codes.randomness import SCALE, SCALE_BITS, Purpose, draws, strides
 from bitbandit_protocol.errors import Invalid, Truncated
 from bitbandit_protocol.link.setup import LONGEST_WINDOW_BITS
@@ -38,24 +39,36 @@ class Trellis:
     label_key: int
 
     @cached_property
-    def _action_of_point(self) -> Integers:
-        frequencies = np.diff(self.table, prepend=0)
-        if len(frequencies) > 256:
-            return np.arange(len(frequencies), dtype=np.uint16).repeat(frequencies)
-        # Filling bytes is many times quicker than NumPy's repeat.
-        runs = (bytes([action]) * count for action, count in enumerate(frequencies.tolist()))
-        return np.frombuffer(b"".join(runs), np.uint8)
+    def label_of_point(self) -> Integers:
+        return _filled(self.table)
 
     def points(self, nodes: Integers) -> Integers:
         """Where in the marginal's table each node's first branch falls."""
         return draws(self.label_key, nodes).astype(np.uint16)
 
-    def labels(self, points: Integers, branches: Integers, own_bits: Integers | int) -> Integers:
-        """The action on each branch. Siblings take evenly spaced points, wrapping at the end."""
-        points = points + (branches << SCALE_BITS >> own_bits).astype(np.uint16)
-        if points.size < _TABLE_PAYS_FROM_DRAWS:
+    def labels(self, windows: Integers) -> Integers:
+        """Each agent's. A node's branches take evenly spaced points, wrapping at the end."""
+        own_bits = self.own_bits
+        points = self.points(self.offsets + (windows >> own_bits))
+        points += (windows << (SCALE_BITS - own_bits)).astype(np.uint16)
+        if len(points) < _TABLE_PAYS_FROM_DRAWS:
             return self.table.searchsorted(points, side="right")
-        return self._action_of_point.take(points)
+        return self.label_of_point.take(points)
+
+
+@compilable
+def _filled(table: Integers) -> Integers:
+    labels, start = np.empty(SCALE, np.uint16), 0
+    for label in range(len(table)):
+        labels[start : table[label]], start = label, table[label]
+    return labels
+
+
+@compilable
+def _windows(words: Integers, ends: Integers, window_bits: int) -> Integers:
+    last = ends[1:] - 1
+    windows: Integers = words[last >> 3] >> (7 - (last & 7)) & ((1 << window_bits) - 1)
+    return windows
 
 
 @lru_cache(maxsize=4)
@@ -78,15 +91,27 @@ def trellis_of(shared: SharedRound) -> Trellis:
         longest = min(longest + 2, LONGEST_WINDOW_BITS)
     window_bits = min(longest, max(shortest, for_one - index_bits(agents)))
     window_bits = max(window_bits, -(-payload_bits // agents) + 2)
-    offset_bits = min(_LONGEST_OFFSET_BITS, index_bits(agents) + 1)
-    offsets = strides(shared.key(Purpose.TRELLIS_OFFSET), agents, offset_bits)
-    ends, own_bits = _ends(agents, payload_bits, window_bits)
-    label_key = shared.key(Purpose.TRELLIS_LABEL)
     table = (marginal := cited_marginal(shared)).table
     if fleet := shared.state.fleet:
         table = fleet.steps.table if fleet.goes_by_steps(marginal) else table
         table = np.append(table * fleet.changing >> SCALE_BITS, SCALE)
-    return Trellis(table, window_bits, ends, own_bits, offsets, offset_bits, label_key)
+    keys = shared.key(Purpose.TRELLIS_OFFSET), shared.key(Purpose.TRELLIS_LABEL)
+    return _trellis(table.tobytes(), agents, payload_bits, window_bits, *keys)
+
+
+@lru_cache(maxsize=2)
+def _trellis(
+    table: bytes, agents: int, payload_bits: int, window_bits: int, offset_key: int, label_key: int
+) -> Trellis:
+    """An encoder decodes what it has just made, and so asks again."""
+    offset_bits = min(_LONGEST_OFFSET_BITS, index_bits(agents) + 1)
+    ends, offsets = (
+        _ends(agents, payload_bits, window_bits),
+        strides(offset_key, agents, offset_bits),
+    )
+    return Trellis(
+        np.frombuffer(table, np.int64), window_bits, *ends, offsets, offset_bits, label_key
+    )
 
 
 def label_bases(shared: SharedRound, fleet: Fleet) -> Integers:
@@ -112,10 +137,7 @@ def read_trellis(shared: SharedRound, payload: bytes) -> Decoded:
     # words[j] is the four bytes that end with byte j of the payload.
     padded = bytes(3) + payload
     words = np.ndarray((len(payload),), ">u4", padded, 0, (1,)).astype(np.int64)
-    last, own_bits = trellis.ends[1:] - 1, trellis.own_bits
-    windows = words.take(last >> 3) >> (7 - (last & 7)) & ((1 << trellis.window_bits) - 1)
-    nodes = trellis.offsets + (windows >> own_bits)
-    actions = trellis.labels(trellis.points(nodes), windows & ((1 << own_bits) - 1), own_bits)
+    actions = trellis.labels(_windows(words, trellis.ends, trellis.window_bits))
     if not (fleet := shared.state.fleet):
         return Decoded(actions, shared.state.model.after(actions))
     shares, keeps = cited_shares(shared), actions == shared.action_count

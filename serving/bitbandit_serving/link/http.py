@@ -2,11 +2,9 @@
 
 import asyncio
 import ssl
-from collections.abc import Iterable
-from contextvars import ContextVar
-from typing import Any
+from dataclasses import dataclass, field
 
-import httpcore
+import h11
 import httpx
 
 from bitbandit_protocol.errors import Refusal
@@ -17,9 +15,8 @@ from bitbandit_serving.link.sockets import SocketMeter
 LINK_PATH = "/l"
 CONNECT_SECONDS = 10.0
 _SLOWEST_BYTES_PER_SECOND = 100
-_LINK_ERRORS = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.TimeoutException, OSError)
-# httpcore gives a stream no way to tell its request that bytes have left.
-_has_sent: ContextVar[bool] = ContextVar("has_sent")
+_MOST_CONNECTIONS = 16
+_READ_BYTES = 2**16
 
 
 def answer_seconds(size_bytes: int) -> float:
@@ -27,84 +24,74 @@ def answer_seconds(size_bytes: int) -> float:
     return 30 + size_bytes / _SLOWEST_BYTES_PER_SECOND
 
 
-class _Stream(httpcore.AsyncNetworkStream):
-    """Holds writes back until the first read, so that head and body share a packet."""
+@dataclass
+class _Connection:
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+    http: h11.Connection = field(default_factory=lambda: h11.Connection(h11.CLIENT))
 
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer = reader, writer
-        self._unsent: list[bytes] = []
+    @property
+    def is_open(self) -> bool:
+        return not (self.reader.at_eof() or self.writer.is_closing())
 
-    async def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        self._unsent.append(buffer)
-
-    async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
-        if self._unsent:
-            self._writer.write(b"".join(self._unsent))
-            self._unsent.clear()
-            _has_sent.set(True)
-        return await self._reader.read(max_bytes)
-
-    async def aclose(self) -> None:
-        self._writer.transport.abort()
-
-    async def start_tls(
-        self,
-        ssl_context: ssl.SSLContext,
-        server_hostname: str | None = None,
-        timeout: float | None = None,
-    ) -> "_Stream":
-        await self._writer.start_tls(ssl_context, server_hostname=server_hostname)
-        return self
-
-    def get_extra_info(self, info: str) -> Any:
-        if info == "is_readable":
-            return self._reader.at_eof() or self._writer.is_closing()
-        return None
-
-
-class _Network(httpcore.AsyncNetworkBackend):
-    def __init__(self, meter: SocketMeter) -> None:
-        self._meter = meter
-
-    async def connect_tcp(
-        self,
-        host: str,
-        port: int,
-        timeout: float | None = None,
-        local_address: str | None = None,
-        socket_options: Iterable[Any] | None = None,
-    ) -> _Stream:
-        async with asyncio.timeout(CONNECT_SECONDS):
-            connection = await self._meter.connect(host, port)
-        return _Stream(*await asyncio.open_connection(sock=connection))
+    async def exchange(self, request: h11.Request, body: bytes) -> tuple[int, bytes]:
+        """One write, so that head and body share a packet."""
+        events = request, h11.Data(body), h11.EndOfMessage()
+        self.writer.write(b"".join(self.http.send(each) or b"" for each in events))
+        status, answer = 0, b""
+        while not isinstance(event := self.http.next_event(), h11.EndOfMessage):
+            if event is h11.NEED_DATA:
+                if not (data := await self.reader.read(_READ_BYTES)) and not status:
+                    raise ConnectionError("the connection closed before the answer came")
+                self.http.receive_data(data)
+            elif isinstance(event, h11.Response):
+                status = event.status_code
+            elif isinstance(event, h11.Data):
+                answer += event.data
+        return status, answer
 
 
 class HttpLink:
+    """Connections are made as messages need them. Idle ones stay open, and say nothing."""
+
     def __init__(self, url: str, meter: SocketMeter, tls: ssl.SSLContext) -> None:
-        # httpcore alone neither escapes a URL nor puts an IPv6 host in brackets.
-        parts = httpx.URL(url.rstrip("/") + LINK_PATH)
-        self._url = httpcore.URL(
-            scheme=parts.raw_scheme, host=parts.raw_host, port=parts.port, target=parts.raw_path
-        )
-        self._headers = [(b"Host", parts.netloc)]
-        # Idle connections stay open, and say nothing.
-        self._connections = httpcore.AsyncConnectionPool(
-            ssl_context=tls, max_connections=16, network_backend=_Network(meter)
-        )
+        self._url, self._meter = httpx.URL(url.rstrip("/") + LINK_PATH), meter
+        self._tls = tls if self._url.scheme == "https" else None
+        self._idle: list[_Connection] = []
+        self._turns = asyncio.Semaphore(_MOST_CONNECTIONS)
+
+    async def _connection(self) -> _Connection:
+        while self._idle:
+            if (connection := self._idle.pop()).is_open:
+                return connection
+            connection.writer.transport.abort()
+        host, tls = self._url.raw_host.decode(), self._tls
+        async with asyncio.timeout(CONNECT_SECONDS):
+            sock = await self._meter.connect(host, self._url.port or (443 if tls else 80))
+        name = host if tls else None
+        return _Connection(*await asyncio.open_connection(sock=sock, ssl=tls, server_hostname=name))
 
     async def send(self, message: bytes) -> Refusal | None:
-        _has_sent.set(False)
+        headers = [(b"Host", self._url.netloc), (b"Content-Length", b"%d" % len(message))]
+        request, connection = (
+            h11.Request(method="POST", target=self._url.raw_path, headers=headers),
+            None,
+        )
         try:
-            async with asyncio.timeout(answer_seconds(len(message))):
-                # httpcore adds only Content-Length. An httpx client would add four more headers.
-                response = await self._connections.request(
-                    "POST", self._url, headers=self._headers, content=message
+            async with asyncio.timeout(answer_seconds(len(message))), self._turns:
+                status, answer = await (connection := await self._connection()).exchange(
+                    request, message
                 )
-        except _LINK_ERRORS as error:
-            raise LinkDown(str(error) or type(error).__name__, _has_sent.get()) from None
-        if response.status == httpx.codes.NO_CONTENT:
-            return None
-        return refusal_in(response.status, response.content)
+        except (OSError, h11.ProtocolError) as error:
+            raise LinkDown(str(error) or type(error).__name__, sent=bool(connection)) from None
+        finally:
+            if connection and connection.http.our_state is connection.http.their_state is h11.DONE:
+                connection.http.start_next_cycle()
+                self._idle.append(connection)
+            elif connection:
+                connection.writer.transport.abort()
+        return None if status == httpx.codes.NO_CONTENT else refusal_in(status, answer)
 
     async def close(self) -> None:
-        await self._connections.aclose()
+        while self._idle:
+            self._idle.pop().writer.transport.abort()

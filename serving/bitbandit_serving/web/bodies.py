@@ -4,13 +4,10 @@ Routes read their own bodies, so that a large one is parsed off the event loop.
 """
 
 import asyncio
-import io
 from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass
-from tokenize import TokenError
 from typing import Any, TypeVar
 
-import numpy as np
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect, Request
@@ -19,7 +16,7 @@ from starlette.responses import Response
 from bitbandit_protocol import limits
 from bitbandit_protocol.errors import Invalid, TimedOut, TooLarge
 from bitbandit_protocol.limits import MAX_AGENTS, MAX_BODY_BYTES
-from bitbandit_protocol.rest.media import ARRAY_TYPE, JSON_TYPE
+from bitbandit_protocol.rest.media import ARRAY_TYPE, JSON_TYPE, array_in
 from bitbandit_protocol.rest.messages import RewardsRequest
 from bitbandit_protocol.rest.settings import invalid_from
 from bitbandit_protocol.rewards import GivenRewards
@@ -79,16 +76,8 @@ class Body:
             raise invalid_from(error) from None
 
     def array(self, kinds: str, subject: str) -> Any:
-        """A view of the body, so that a header claiming a huge shape allocates nothing."""
-        stream = io.BytesIO(self.data)
-        try:
-            if np.lib.format.read_magic(stream) != (1, 0):
-                raise ValueError("only version 1.0 is read")
-            shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
-            array = np.frombuffer(self.data, dtype, offset=stream.tell()).reshape(shape)
-        except (ValueError, TypeError, SyntaxError, TokenError, OverflowError) as error:
-            raise Invalid(f"the body is not a .npy array: {error}") from None
-        if array.ndim != 1 or dtype.kind not in kinds or len(array) > MAX_AGENTS:
+        array = array_in(self.data)
+        if array.ndim != 1 or array.dtype.kind not in kinds or len(array) > MAX_AGENTS:
             raise Invalid(f"the array must be flat, with up to {MAX_AGENTS} {subject}")
         return array
 

@@ -11,6 +11,7 @@ import numpy as np
 from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.scores import BARRED
 from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_protocol.codes.randomness import SCALE_BITS
 
 # Prices are tried on a ladder. They are shares of what an agent gains by its best action, and bits
 # that earn less than the first are not spent.
@@ -33,6 +34,16 @@ class Plan(NamedTuple):
     mean_score: float
     low_price: float
     high_price: float
+
+
+@kernel
+def lengths_in(bounds: Integers, room_bits: float) -> Floats:
+    """The bits of each cluster's index."""
+    lengths = np.empty(len(bounds) - 1, np.float32)
+    for cluster in range(len(lengths)):
+        length = SCALE_BITS - np.log2(np.float32(bounds[cluster + 1] - bounds[cluster]))
+        lengths[cluster] = OUT_OF_REACH if length > room_bits else length
+    return lengths
 
 
 @kernel

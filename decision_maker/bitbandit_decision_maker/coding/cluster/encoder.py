@@ -10,6 +10,7 @@ from bitbandit_decision_maker.coding.cluster.assignment import (
     Plan,
     assign,
     best_plan,
+    lengths_in,
     sampled,
 )
 from bitbandit_decision_maker.coding.cluster.exploration import context_terms
@@ -18,7 +19,7 @@ from bitbandit_decision_maker.coding.paper import fitted_codebook
 from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput, Scheme
 from bitbandit_decision_maker.scores import Scores
 from bitbandit_protocol.arrays import Floats
-from bitbandit_protocol.codes.randomness import SCALE, SCALE_BITS
+from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.link.frames import Kind
 from bitbandit_protocol.link.setup import Setup, StateKind
@@ -152,8 +153,4 @@ def _room_bits(shared: SharedRound, mode: Mode) -> float:
 
 
 def _lengths(shared: SharedRound, table: Table) -> Floats:
-    bounds = bounds_of(shared, table)
-    lengths: Floats = SCALE_BITS - np.log2(bounds[1:] - bounds[:-1], dtype=np.float32)
-    if (room := 8 * shared.allowance_bytes - mode_bits(Mode(table))) < SCALE_BITS:
-        lengths[lengths > room] = OUT_OF_REACH
-    return lengths
+    return lengths_in(bounds_of(shared, table), 8 * shared.allowance_bytes - mode_bits(Mode(table)))

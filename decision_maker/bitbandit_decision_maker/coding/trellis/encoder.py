@@ -5,14 +5,16 @@ from functools import partial
 
 import numpy as np
 
+from bitbandit_decision_maker.coding.cluster.assignment import lengths_in
 from bitbandit_decision_maker.coding.fleet.choice import fleet_frame
 from bitbandit_decision_maker.coding.fleet.keeping import Keeping
 from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput, Scheme
 from bitbandit_decision_maker.coding.trellis.viterbi import Kept, best_path
+from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.scores import BARRED, Scores
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes.bits import BitWriter
-from bitbandit_protocol.codes.randomness import SCALE
+from bitbandit_protocol.codes.randomness import SCALE, SCALE_BITS
 from bitbandit_protocol.link.frames import Kind
 from bitbandit_protocol.link.setup import Setup, StateKind
 from bitbandit_protocol.payloads.indices import (
@@ -30,6 +32,7 @@ from bitbandit_protocol.rest.settings import Settings
 
 # A barred action scores this many ranges below the rest: about what the bits to patch it earn.
 _PATCH_RANGES = 4
+_SAMPLED_AGENTS, _SURE_ERRORS = 256, 4
 _NOBODY_KEEPS = np.zeros(0, np.int32), np.zeros(0, np.float32), np.zeros(0, np.int32)
 
 
@@ -49,7 +52,9 @@ class TrellisScheme(Scheme):
         shared, scores = given.shared, given.scores()
         if shared.state.fleet:
             return fleet_frame(given, scores, partial(_for_a_fleet, shared, scores), herds=False)
-        if exact := _exact(shared, scores.best_actions(shared.agents)):
+        if _may_be_exact(shared, scores) and (
+            exact := _exact(shared, scores.best_actions(shared.agents))
+        ):
             return exact
         return _path(shared, scores.draws, scores.group_of_agent, _NOBODY_KEEPS)
 
@@ -77,6 +82,21 @@ def _path(shared: SharedRound, draws: Floats, groups: Integers, kept: Kept) -> E
     return Encoded(Kind.TRELLIS, writer.to_bytes())
 
 
+def _may_be_exact(shared: SharedRound, scores: Scores) -> bool:
+    """A large round need not be searched if a sample's indices are far too long."""
+    if (
+        shared.agents < 4 * _SAMPLED_AGENTS
+        or raw_bytes(shared.agents, shared.action_count) <= shared.allowance_bytes
+    ):
+        return True
+    groups = scores.group_of_agent.take(agent_order(shared)[:_SAMPLED_AGENTS])
+    lengths = lengths_in(cited_shares(shared).named.bounds, float(SCALE_BITS)).take(
+        scores.draws[groups].argmax(axis=1)
+    )
+    least_bits = lengths.mean() - _SURE_ERRORS * lengths.std() / _SAMPLED_AGENTS**0.5
+    return bool(least_bits * shared.agents <= 8 * shared.allowance_bytes)
+
+
 def _exact(shared: SharedRound, wanted: Integers) -> Encoded | None:
     """The shorter of the entropy-coded and the fixed-width form, if either fits."""
     room = min(shared.allowance_bytes, raw_size := raw_bytes(shared.agents, shared.action_count))
@@ -97,9 +117,20 @@ def _labels(trellis: Trellis) -> tuple[Integers, Integers]:
     own_bits = trellis.own_bits
     fewer, uneven = divmod(int(trellis.ends[-1] - trellis.ends[0]), len(own_bits))
     offsets, states = 1 << trellis.offset_bits, 1 << (trellis.window_bits - fewer)
-    points, pools = trellis.points(np.arange(offsets + states)), []
-    for bits in (fewer, fewer + 1)[: 1 + bool(uneven)]:
-        used = points[: offsets + (states >> (bits - fewer))]
-        pools.append(trellis.labels(used, np.arange(1 << bits)[:, None], bits).T.ravel())
-    firsts = (trellis.offsets << own_bits) + (own_bits - fewer) * len(pools[0])
-    return np.concatenate(pools, dtype=np.uint16, casting="unsafe"), firsts
+    points, sizes = trellis.points(np.arange(offsets + states)), [(offsets + states) << fewer]
+    sizes += [(offsets + (states >> 1)) << (fewer + 1)] * bool(uneven)
+    labels = np.empty(sum(sizes), np.uint16)
+    for more, stretch in enumerate((labels[: sizes[0]], labels[sizes[0] :])):
+        _fill_branches(stretch, points, fewer + more, trellis.label_of_point)
+    firsts = (trellis.offsets << own_bits) + (own_bits - fewer) * sizes[0]
+    return labels, firsts
+
+
+@kernel
+def _fill_branches(
+    out: Integers, points: Integers, own_bits: int, label_of_point: Integers
+) -> None:
+    """What `Trellis.labels` gives for each branch of each node in turn."""
+    for place in range(len(out)):
+        point = points[place >> own_bits] + (place << (SCALE_BITS - own_bits))
+        out[place] = label_of_point[point & SCALE - 1]
