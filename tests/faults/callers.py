@@ -4,7 +4,7 @@ from base64 import b64decode
 from contextlib import suppress
 from functools import partial
 
-from bitbandit_controller.store.agents import last_action
+from bitbandit_controller.store.agents import Asked, last_actions
 from bitbandit_controller.store.endpoint import Controller
 from bitbandit_decision_maker.api.bandits import _REPLAYS
 from bitbandit_decision_maker.api.views import round_view
@@ -233,7 +233,9 @@ class Callers:
         if served.ids:
             name = self.fate.choice(served.ids.names)
             with suppress(*NO_ANSWER), self.controller.running() as end, end._bandit(NAME) as held:
-                last = last_action(held, name)
+                [last] = last_actions(held, [Asked(name, after_round=0)]).values()
+                if isinstance(last, Exception):
+                    raise last
                 chosen = [
                     each.actions[each.ids.index(name)]
                     for each in life.ever_played[last.round]

@@ -17,6 +17,7 @@ EXAMPLES = int(os.environ.get("BITBANDIT_FUZZ_EXAMPLES", 0))
 CONFIG = """
 [parameters]
 "path.name" = "ads"
+"query.wait" = 0.01
 
 [[operations]]
 include-name = "DELETE /v1/bandits/{name}"
