@@ -130,10 +130,12 @@ def attempt(
     if isinstance(answer, MissingState) and (repairs := end.repairs(entry, answer)):
         if isinstance(repairs, Refusal):
             return repairs
-        end.count_resent(entry.lane, sum(map(len, sealed)))
+        # If the repair is the entry in full, its shorter form may never become readable.
+        again = [] if repairs == [key.seal(entry.body, entry.bound_to)] else sealed
+        end.count_resent(entry.lane, sum(map(len, again)))
         if (answer := (yield from _each_of(key, repairs))) and not answer.position:
             raise LinkDown(f"the other end refused to be set up again: {answer}", sent=False)
-        answer = answer or (yield from _each_of(key, sealed))
+        answer = answer or (yield from _each_of(key, again))
     if answer and (
         isinstance(answer, MissingState | Occupied) or not isinstance(answer, _FINAL_REFUSALS)
     ):
