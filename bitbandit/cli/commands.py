@@ -184,7 +184,7 @@ def compare(
 @click.option(
     "--out", type=options.PATH, required=True, metavar="DIR", help="where the report goes"
 )
-@click.option("--seeds", type=values.count, default=5, help="runs of each experiment")
+@click.option("--seeds", type=values.count, default=10, help="runs of each experiment")
 def paper(out: Path, seeds: int) -> None:
     """Reproduce every experiment of the paper."""
     from bitbandit.cli.paper import paper

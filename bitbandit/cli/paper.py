@@ -7,6 +7,7 @@ from bitbandit.cli.terminal import progress_bar
 from bitbandit.paper import experiments, report
 from bitbandit.paper.claims import claims
 from bitbandit.paper.figures import figures
+from bitbandit.paper.verdicts import judge
 
 
 def paper(out: Path, seeds: int) -> None:
@@ -18,9 +19,8 @@ def paper(out: Path, seeds: int) -> None:
         drawn = list(figures(results))
         for figure in progress.track(drawn, description="figures"):
             report.write_figure(figure, out)
-    checked = claims(results)
-    for claim in checked:
-        print(
-            f"{'holds  ' if claim.holds else 'differs'}  {claim.claim}  Measured: {claim.measured}."
-        )
+    checked = [judge(claim, results) for claim in claims()]
+    for each in checked:
+        print(f"{each.result:8} {each.claim} {each.test}")
+        print(f"{'':8} Measured: {each.measured} ({each.interval})")
     print(f"\nOpen {report.write_page(drawn, checked, seeds, out)}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bitbandit.paper.experiments import AGENTS, EVEN, SIZE, Results, target_policies
+from bitbandit.paper.experiments import AGENTS, EVEN, OUR_SCHEMES, SIZE, Results, target_policies
 from bitbandit.simulation.environment import load_environment
 from bitbandit.theory.rate_distortion import floor_regret, information_bits, rate_distortion
 from bitbandit_decision_maker.coding.paper.policy_codebooks import cluster_policies
@@ -142,6 +142,21 @@ def _lemmas(results: Results) -> Figure:
     return Figure("lemmas", caption, panels)
 
 
+def _beside_ours(results: Results) -> Figure:
+    panels = []
+    for group, bits in (("deterministic", 2.5), ("block", 2)):
+        keys = [(group, agent) for agent in AGENTS if agent != "marginal"]
+        keys += [(f"ours, {group}", scheme) for scheme in OUR_SCHEMES]
+        regrets = {key[1]: results.series(*key, "regret").sum(axis=2) for key in keys}
+        curves = [_by_round(label, each.cumsum(axis=1)) for label, each in regrets.items()]
+        panels.append(Panel(f"{group.title()}, R = {bits}", "round", "cumulative regret", curves))
+    caption = (
+        "Our schemes, cluster and trellis, with the default learner, beside the paper's agents. "
+        "perfect takes 4 bits, and paper-cluster rounds R up and pays nothing for its codebooks."
+    )
+    return Figure("our-schemes", caption, panels)
+
+
 def figures(results: Results) -> Iterator[Figure]:
     def states(group: str) -> list[Panel]:
         return [_state_regret(results, group, state) for state in range(SIZE)]
@@ -151,6 +166,7 @@ def figures(results: Results) -> Iterator[Figure]:
         _by_round("paper-cluster", results.series(first, "paper-cluster", "drift")),
         _level("β", 0.2),
     ]
+    yield _beside_ours(results)
     yield _rate_distortion()
     yield Figure(
         "figure-03-rates",

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from bitbandit import plots
-from bitbandit.paper.claims import Claim
 from bitbandit.paper.figures import Figure, Panel
+from bitbandit.paper.verdicts import Verdict
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 70rem; margin: 2rem auto; padding: 0 1rem }
@@ -80,12 +80,12 @@ def write_figure(figure: Figure, folder: Path) -> None:
     )
 
 
-def write_page(figures: list[Figure], claims: list[Claim], seeds: int, folder: Path) -> Path:
-    _write_csv(folder / "claims.csv", Claim._fields, claims)
+def write_page(figures: list[Figure], claims: list[Verdict], seeds: int, folder: Path) -> Path:
+    _write_csv(folder / "claims.csv", Verdict._fields, claims)
     rows = "".join(
         "<tr>"
-        + "".join(f"<td>{escape(cell)}</td>" for cell in claim[:4])
-        + '<td class="{0}">{0}</td></tr>'.format("holds" if claim.holds else "differs")
+        + "".join(f"<td>{escape(cell)}</td>" for cell in claim[:-1])
+        + f'<td class="{claim.result}">{claim.result}</td></tr>'
         for claim in claims
     )
     shown = "".join(
@@ -101,10 +101,13 @@ def write_page(figures: list[Figure], claims: list[Claim], seeds: int, folder: P
         "<h1>Contextual Multi-Armed Bandits with Communication Constraints, reproduced</h1>"
         f"<p>Seeds: {seeds}. Lines are means, and bands one standard deviation. The paper's "
         "environments are random, so these are other draws of the same kind. Its claims are "
-        "in words, so the tests are ours. <code>comm</code> is a bound with no bitstream; the "
-        'other agents send real frames. <a href="claims.csv">Claims as CSV</a>.</p>'
+        "in words, so the tests are ours. A claim holds if the whole 95% interval passes the test, "
+        "differs if none of it does, and is otherwise unclear. <code>comm</code> is a bound with "
+        "no bitstream; the other agents send real frames. "
+        '<a href="claims.csv">Claims as CSV</a>.</p>'
         "<div><table><tr><th>Section</th><th>The paper's claim</th><th>Our test</th>"
-        f"<th>Measured</th><th>Result</th></tr>{rows}</table></div>{shown}</html>",
+        f"<th>Measured</th><th>95% interval</th><th>Result</th></tr>{rows}</table></div>"
+        f"{shown}</html>",
         encoding="utf-8",
     )
     return page

@@ -28,7 +28,7 @@ def trace(experiment: Experiment) -> Trace:
     played = np.full(world.means.shape, 1 / len(world.actions))
     last, rows = played.copy(), []
 
-    def observe(step: Step) -> None:
+    def policies(step: Step) -> dict[str, float]:
         assert not isinstance(step.player, Rival)
         player, bandit = step.player, step.player.decision_maker
         target = bandit.learner.policy(
@@ -44,21 +44,25 @@ def trace(experiment: Experiment) -> Trace:
             played[step.contexts] = decoded.sampled_from.chances(decoded.clusters)
             if sent := record.codebook_frame is not None:
                 last[:] = target
+        return {
+            "target_rate": information_bits(target, weights),
+            "played_rate": information_bits(played, weights),
+            "target_best": weights @ target[np.arange(count), best],
+            "played_best": weights @ played[np.arange(count), best],
+            "divergence": mean_kl_nats(played, target, weights),
+            "drift": drift,
+            "codebook_sent": sent,
+        }
+
+    def observe(step: Step) -> None:
         gaps = world.gaps[step.contexts, step.actions]
-        rows.append(
-            {
-                "regret": np.bincount(step.contexts, gaps, count),
-                "reward": np.bincount(step.contexts, step.rewards, count),
-                "visits": np.bincount(step.contexts, minlength=count),
-                "target_rate": information_bits(target, weights),
-                "played_rate": information_bits(played, weights),
-                "target_best": weights @ target[np.arange(count), best],
-                "played_best": weights @ played[np.arange(count), best],
-                "divergence": mean_kl_nats(played, target, weights),
-                "drift": drift,
-                "codebook_sent": sent,
-            }
-        )
+        outcomes = {
+            "regret": np.bincount(step.contexts, gaps, count),
+            "reward": np.bincount(step.contexts, step.rewards, count),
+            "visits": np.bincount(step.contexts, minlength=count),
+        }
+        samples_thompson = experiment.settings.get("learner") == "thompson"
+        rows.append(outcomes | (policies(step) if samples_thompson else {}))
 
     totals = summary(experiment, simulate(experiment, observe))
     series = {key: np.array([row[key] for row in rows], float) for key in rows[0]}

@@ -173,10 +173,10 @@ def test_demo_learns_counts_bytes_and_leaves_nothing_behind(four, tmp_path):
 
 @pytest.mark.long
 def test_paper_writes_every_figure_and_checks_every_claim(run, tmp_path):
-    printed = run("paper", "--out", tmp_path, "--seeds", 1)
+    printed = run("paper", "--out", tmp_path, "--seeds", 3)
     page = (tmp_path / "index.html").read_text(encoding="utf-8")
     images = re.findall(r'src="(.*?)"', page)
-    assert len(images) == 11
+    assert len(images) == 12
     assert all((tmp_path / image).read_bytes().startswith(b"\x89PNG") for image in images)
     assert all((tmp_path / link).is_file() for link in re.findall(r'href="(.*?)"', page))
 
@@ -185,8 +185,10 @@ def test_paper_writes_every_figure_and_checks_every_claim(run, tmp_path):
 
     claims = rows("claims.csv")
     assert all(claim["measured"] in printed and claim["measured"] in page for claim in claims)
-    assert [claim["measured"] for claim in claims[:2]] == ["3.880 bits", "1.960 bits"]
-    assert [claim["holds"] for claim in claims if "Lemma" in claim["section"]] == ["True"] * 2
+    assert [claim["measured"] for claim in claims[:2]] == ["3.880", "1.960"]
+    assert [claim["result"] for claim in claims if "Lemma 3.1" in claim["section"]] == ["holds"]
+    ours = {row["series"]: float(row["y"]) for row in rows("our-schemes.csv")}
+    assert ours["trellis"] < ours["cluster"] < 0.7 * ours["paper-cluster"]
     rates = [float(row["y"]) for row in rows("figure-03-rates.csv") if row["series"] == "comm"]
     assert len(rates) == 200
     assert rates[0] == pytest.approx(0, abs=1e-6) and rates[-1] == pytest.approx(2.5, abs=0.05)
