@@ -18,7 +18,8 @@ COLOURS = {
     "comm": "#CC79A7",
     "marginal": "#E69F00",
     "perfect": "#333333",
-    "changes-only": "#8C510A",
+    "changes-only": "#543005",
+    "raw-for-some": "#8C510A",
     "alone": "#777777",
 }
 _SPARE_COLOURS = ("#56B4E9", "#882255", "#999933", "#332288", "#44AA99")

@@ -171,7 +171,7 @@ def compare(
 ) -> None:
     """Regret against measured bits, by scheme.
 
-    Without --learner, cluster, trellis and changes-only use pooled, and the rest use thompson.
+    Without --learner, the paper's schemes, perfect and alone use thompson. The rest use pooled.
     """
     if as_csv and as_json:
         raise click.UsageError("give --csv or --json, not both")

@@ -22,6 +22,7 @@ _LABELS = {
     "perfect": "raw actions",
     "comm": "comm (a bound, no bitstream)",
     "changes-only": "changes only (no headers)",
+    "raw-for-some": "raw actions for some (no headers)",
 }
 
 
@@ -108,5 +109,7 @@ def _plot(base: Experiment, rows: list[comparison.Row], path: Path) -> None:
     axes.set(xlabel="measured bits per agent, all in", ylabel="regret", xlim=(0, rates[-1]), ylim=0)
     title = f"{base.environment.name}: {base.rounds} rounds of {base.agents:,} agents\n{base.fleet}"
     axes.set_title(title, parse_math=False)
-    axes.legend(edgecolor="none", framealpha=0.9, fontsize="small")
+    axes.legend(
+        frameon=False, fontsize="small", ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.16)
+    )
     figure.savefig(path)

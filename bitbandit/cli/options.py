@@ -12,7 +12,9 @@ from bitbandit_serving.options import Options
 
 # These names are only for the help, which cannot wait for the schemes and learners to be imported.
 SERVED_SCHEMES = "cluster, trellis, perfect, paper-cluster, marginal"
-SIMULATED_SCHEMES = f"{SERVED_SCHEMES}, comm, changes-only, alone; module:name loads your own"
+SIMULATED_SCHEMES = (
+    f"{SERVED_SCHEMES}, comm, changes-only, raw-for-some, alone; module:name loads your own"
+)
 SERVED_LEARNERS = "pooled, thompson, linear"
 SIMULATED_LEARNERS = f"{SERVED_LEARNERS}; module:name loads your own"
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from bitbandit.simulation.floor import Floor
 from bitbandit.simulation.ideal import IdealBandit
-from bitbandit.simulation.rivals import ChangesOnly, EachAlone
+from bitbandit.simulation.rivals import RIVALS, EachAlone
 from bitbandit.simulation.run import Experiment, own_or_named, simulate, summary
 from bitbandit_decision_maker.registry import installed
 
@@ -25,7 +25,7 @@ def experiments(
         rates, learner = budgets, "thompson"
         if scheme == EachAlone.scheme_name:
             rates = [0.0]
-        elif scheme == ChangesOnly.scheme_name:
+        elif scheme in RIVALS:
             learner = "pooled"
         elif scheme != IdealBandit.scheme_name:
             registry, named = installed().adopting({"scheme": own_or_named(scheme)})

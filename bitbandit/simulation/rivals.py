@@ -1,4 +1,4 @@
-"""What people would do with a fleet and no bitbandit. These run in simulation only."""
+"""What people would do without bitbandit. These run in simulation only."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -12,6 +12,7 @@ from bitbandit_decision_maker.registry import installed
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.round.meter import Meter
 from bitbandit_decision_maker.round.setups import with_seed
+from bitbandit_decision_maker.scores import Scores
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes.budget import budget_bytes, index_bits, whole_bytes
 from bitbandit_protocol.codes.randomness import Purpose, round_key
@@ -50,32 +51,57 @@ class Rival(ABC):
         return Decision(meter.rounds, actions, self.settings.actions, b"", budget, payload_bytes)
 
 
-class ChangesOnly(Rival):
-    """Agents keep their actions. The changes that gain most go as (position, action) pairs."""
-
-    scheme_name = "changes-only"
+class _Budgeted(Rival):
+    """It has our learner and our budget, so that only the way of sending differs."""
 
     def __init__(self, agents: int, **settings: Any) -> None:
         super().__init__(agents, **settings)
         self._bandit = Bandit(self.scheme_name, 0, self.settings, registry=self._registry)
         self._budget_bytes = budget_bytes(agents, self.settings.bits_per_agent)
-        self._pair_bits = max(1, index_bits(agents) + index_bits(len(self.settings.actions)))
+        self._action_bits = index_bits(len(self.settings.actions))
+
+    @abstractmethod
+    def _send(self, scores: Scores, best: Integers) -> int:
+        """Set the agents' actions. Returns the bits that it took."""
 
     def decide(self, contexts: Integers) -> Decision:
         bandit, self._contexts = self._bandit, Contexts.checked(contexts)
         key = round_key(self.settings.seed or 0, bandit.next_round, Purpose.LEARNER)
         scores = bandit.beliefs(self._contexts, key).scores()
         bandit.rounds += 1
-        groups, best = scores.group_of_agent, scores.best_actions(len(contexts))
-        gains = scores.draws[groups, best] - scores.draws[groups, self._actions]
-        room = min(8 * self._budget_bytes // self._pair_bits, int((gains > 0).sum()))
-        changed = np.argsort(-gains, kind="stable")[:room]
-        self._actions[changed] = best[changed]
-        return self._decision(self._budget_bytes, whole_bytes(room * self._pair_bits))
+        sent_bits = self._send(scores, scores.best_actions(len(contexts)))
+        return self._decision(self._budget_bytes, whole_bytes(sent_bits))
 
     def reward(self, round: int, rewards: Floats) -> None:
         learner = self._bandit.learner
         learner.learn(Evidence.of(round, self._contexts, self._actions, rewards, learner.unbounded))
+
+
+class ChangesOnly(_Budgeted):
+    """Agents keep their actions. The changes that gain most go as (position, action) pairs."""
+
+    scheme_name = "changes-only"
+
+    def _send(self, scores: Scores, best: Integers) -> int:
+        pair_bits, groups = max(1, index_bits(len(best)) + self._action_bits), scores.group_of_agent
+        gains = scores.draws[groups, best] - scores.draws[groups, self._actions]
+        room = min(8 * self._budget_bytes // pair_bits, int((gains > 0).sum()))
+        changed = np.argsort(-gains, kind="stable")[:room]
+        self._actions[changed] = best[changed]
+        return room * pair_bits
+
+
+class RawForSome(_Budgeted):
+    """Raw actions for as many agents as fit. The rest play the action that was sent most."""
+
+    scheme_name = "raw-for-some"
+
+    def _send(self, scores: Scores, best: Integers) -> int:
+        sent = best[: 8 * self._budget_bytes // max(1, self._action_bits)]
+        if len(sent):
+            self._actions[:] = np.bincount(sent).argmax()
+            self._actions[: len(sent)] = sent
+        return len(sent) * self._action_bits
 
 
 class EachAlone(Rival):
@@ -99,4 +125,6 @@ class EachAlone(Rival):
         self._failures[played] += 1 - rewards
 
 
-RIVALS: dict[str, type[Rival]] = {"changes-only": ChangesOnly, "alone": EachAlone}
+RIVALS: dict[str, type[Rival]] = {
+    each.scheme_name: each for each in (ChangesOnly, RawForSome, EachAlone)
+}

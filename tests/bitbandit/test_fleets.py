@@ -110,6 +110,15 @@ def test_a_trace_is_replayed_and_switches_are_counted_and_charged(tmp_path):
     assert totals["mean_reward_net_of_switching"] == pytest.approx(net)
 
 
+def test_raw_for_some_serves_the_agents_that_fit_and_gives_the_rest_one_action():
+    steps = []
+    outcome = simulate(Experiment(FOUR, "raw-for-some", 0.5, 64, 60, 1), steps.append)
+    last = steps[-1]
+    assert outcome.payload_bytes.tolist() == [4] * 60
+    assert FOUR.gaps[last.contexts[:16], last.actions[:16]].sum() == 0
+    assert set(last.actions[16:]) == {np.bincount(last.actions[:16]).argmax()}
+
+
 def test_changes_only_sends_the_pairs_that_fit_and_then_goes_quiet():
     # A pair takes 6 + 2 bits, and the budget is 2 bytes.
     outcome = simulate(Experiment(FOUR, "changes-only", 0.25, 64, 60, 1, {}, Fleet(1)))

@@ -154,6 +154,8 @@ def plan(
             share, error = trial.share_earned(scheme, bits)
             value, low = share * gain.value, max(0.0, share - Z_95 * error) * gain.low
             high = min(1.0, share + Z_95 * error) * gain.high
+        if settings.reward_model == "bernoulli":
+            value, low, high = (min(each, 1 - gain.base) for each in (value, low, high))
         done_one()
         margin = max(value - low, high - value)
         found = {"gain": value, "gain_low": low, "gain_high": high, "gain_margin": margin}
