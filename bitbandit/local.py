@@ -214,7 +214,7 @@ class LocalBandit:
                 parts = (each for each in reports if each.awaits_commit(record))
                 said = report.said(record, rewards_in(record, parts) if report.commits else None)
                 self.decision_maker.reward(record, said, self._clock())
-        if was_settled and record.due_at is not None and not record.setup.defaults_need_word:
+        if was_settled and record.due_at is not None and not record.setup.controller_ends_wait:
             heapq.heappush(self._waiting, (record.due_at, record.number))
 
     def learn(
@@ -311,11 +311,11 @@ class LocalBandit:
             due_at, number = heapq.heappop(self._waiting)
             if (record := self._rounds.get(number)) is None:
                 continue
-            if record.setup.defaults_need_word or record.due_at == due_at:
+            if record.setup.controller_ends_wait or record.due_at == due_at:
                 self._end_wait(record)
 
     def _end_wait(self, record: Round) -> None:
-        if not record.setup.defaults_need_word:
+        if not record.setup.controller_ends_wait:
             self.decision_maker.settle(record)
         elif (served := self._controller.rounds[record.number]).is_open:
             self._deliver(record, served.wait_ends())

@@ -49,7 +49,7 @@ class ServedRound:
     @property
     def wait_seconds(self) -> float:
         """From its first fetch or reward until `wait_ends` is due."""
-        return self.setup.notice_ms / 1000 * (2 if self.setup.defaults_need_word else 1)
+        return self.setup.reward_wait_seconds / (1 if self.setup.controller_ends_wait else 2)
 
     def report(self, offered: Floats, final: bool = False) -> list[bytes]:
         """Take rewards, NaN where there is none, and return the reports to send now."""
@@ -60,7 +60,7 @@ class ServedRound:
         if not (has_news or final):
             return []
         rewards = merged(self.rewards, new)
-        if not setup.defaults_need_word:
+        if not setup.controller_ends_wait:
             reports = write_reports(self, new, Word.FINAL if final else Word.MORE_MAY_COME)
             self.rewards, self.is_open = rewards, False
             return reports
@@ -84,7 +84,7 @@ class ServedRound:
         Otherwise it gives all the rewards, so that whichever part arrives is whole for its agents.
         """
         self.is_open, nothing = False, np.full(self.agents, np.nan)
-        if not self.setup.defaults_need_word:
+        if not self.setup.controller_ends_wait:
             return write_reports(self, nothing)
         rewards = nothing if self.rewards is None else self.rewards
         if not self.setup.reward_bits_per_agent:

@@ -25,19 +25,18 @@ from bitbandit_decision_maker.request.vocabulary import Vocabulary
 from bitbandit_decision_maker.round.barring import Barring, check_bars
 from bitbandit_decision_maker.round.beliefs import RoundBeliefs
 from bitbandit_decision_maker.round.catalogue import Catalogue
-from bitbandit_decision_maker.round.channel import Channel
+from bitbandit_decision_maker.round.channel import Basis, Channel
 from bitbandit_decision_maker.round.enrolment import Enrolment
 from bitbandit_decision_maker.round.in_flight import InFlight
 from bitbandit_decision_maker.round.ledger import Ledger
-from bitbandit_decision_maker.round.meter import json_bytes
+from bitbandit_decision_maker.round.persistence import Persistence
 from bitbandit_decision_maker.round.prelude import confirm, prelude
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_decision_maker.round.restrictions import with_exclusions
 from bitbandit_decision_maker.round.room import Room, Waiting
 from bitbandit_decision_maker.round.setups import Identity, check_cap, setup_from
 from bitbandit_decision_maker.steadiness import Steadiness
-from bitbandit_protocol.arrays import Flags, Floats, Integers
-from bitbandit_protocol.codes.budget import budget_bytes
+from bitbandit_protocol.arrays import Flags, Floats
 from bitbandit_protocol.codes.compilable import compile_all
 from bitbandit_protocol.codes.randomness import Purpose
 from bitbandit_protocol.errors import Invalid
@@ -45,11 +44,9 @@ from bitbandit_protocol.link.control import StateFrame
 from bitbandit_protocol.link.frames import Kind
 from bitbandit_protocol.link.reports import Said
 from bitbandit_protocol.link.setup import Setup
-from bitbandit_protocol.payloads.carrying import can_carry
-from bitbandit_protocol.payloads.codebook import Codebook
+from bitbandit_protocol.payloads.carrying import has_shares
 from bitbandit_protocol.payloads.decoding import decode, first_state
-from bitbandit_protocol.payloads.raw import raw_bytes
-from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound, State
+from bitbandit_protocol.payloads.shared_round import SharedRound, State
 from bitbandit_protocol.rest.settings import Settings
 from bitbandit_protocol.roster import RoundIds
 
@@ -153,7 +150,7 @@ class Bandit:
         for controller, channel in self.channels.items():
             setup = setup_from(settings, scheme, channel.setup, self.tag_bytes)
             setup = replace(setup, fork=channel.setup.fork)
-            if setup != channel.setup or (afresh and not can_carry(setup, setup)):
+            if setup != channel.setup or (afresh and not has_shares(setup)):
                 version, first_round = setup.version + 1, self.next_round
                 setups[controller] = replace(setup, version=version, first_round=first_round)
         return setups
@@ -181,7 +178,7 @@ class Bandit:
             steadiness,
         )
 
-    def _check_contexts(self, table: ContextTable, waiting: Waiting) -> None:
+    def _admit_contexts(self, table: ContextTable, waiting: Waiting) -> None:
         if table.quantity_names and not self.learner.takes_numbers:
             raise Invalid(
                 f"the feature {table.quantity_names[0]!r:.40} is a number, which the "
@@ -223,60 +220,73 @@ class Bandit:
 
     def decide(self, request: RoundRequest, now: float, waiting: Waiting = tuple) -> Round:
         """With ids, the record's agents are in the order of their slots, and not the caller's."""
-        contexts, number, named = self.understood(request).contexts, self.next_round, None
+        request, number = self.understood(request), self.next_round
         channel = self.channels[request.controller]
-        setup, agents, exclusions = channel.setup, len(contexts), request.exclusions
+        contexts, exclusions, enrolment = request.contexts, request.exclusions, None
+        check_cap(channel.setup, len(contexts), self.tag_bytes, bool(request.ids))
+        if request.ids:
+            enrolment = Enrolment.of(request.ids, channel.roster, self.handle, number)
+            contexts = contexts.taken(enrolment.order)
+            exclusions = exclusions and exclusions.taken(enrolment.order)
+        restricted, barred = self._restricted(contexts, exclusions)
+        self._admit_contexts(contexts.table, waiting)
+
         # With exclusions even the encoder may refuse, and a refusal must change nothing.
         persistence = deepcopy(channel.persistence) if exclusions else channel.persistence
-        check_cap(setup, agents, self.tag_bytes, bool(request.ids))
-        if request.ids:
-            named = Enrolment.of(request.ids, channel.roster, self.handle, number)
-            contexts, exclusions = (
-                contexts.taken(named.order),
-                exclusions and exclusions.taken(named.order),
-            )
-        split, barred = self._restricted(contexts, exclusions)
-        self._check_contexts(contexts.table, waiting)
-
-        slots, remembers = named.slots if named else None, self.scheme.codes_fleets(self.settings)
-        if remembers:
-            persistence.see_contexts(split, slots, barred)
-        is_fleet = remembers and (persistence.is_fleet or self.settings.switch_cost > 0)
-        basis, steadiness = channel.next_round(number, agents, named, is_fleet), None
-        if remembers and (shared := basis.shared).state.fleet:
-            bits = 8 * shared.allowance_bytes / agents
-            steadiness = Steadiness(persistence.stay, number, setup.seed, bits)
-        beliefs = self.beliefs(split, basis.shared.key(Purpose.LEARNER), steadiness, barred)
-        encoded, codebook_frame = self._encoded(basis.shared, beliefs, channel.encoder_memory), None
-        if remembers:
-            persistence.see_scores(split, slots, beliefs.scores())
+        basis, encoded = self._coded(channel, persistence, restricted, barred, enrolment)
+        codebook_frame = None
         if encoded.uncharged is not None:
-            basis = channel.basis(number, agents, State(encoded.uncharged, agents), number, named)
-            codebook_frame = StateFrame(
-                self.handle, setup.version, number, basis.cited.packed
-            ).pack()
-
+            state = State(encoded.uncharged, len(contexts))
+            basis = channel.basis(number, len(contexts), state, number, enrolment)
+            version = channel.setup.version
+            codebook_frame = StateFrame(self.handle, version, number, state.packed).pack()
         cited, citation, members, shared = basis
         decoded = decode(shared, encoded.kind, encoded.payload)
-        assert barred is None or not barred[split.of_agent, decoded.actions].any()
+        assert barred is None or not barred[restricted.of_agent, decoded.actions].any()
         frame = citation.frame(encoded.kind, encoded.payload, shared.context or 0)
 
-        self.in_flight.add_round(actions := decoded.actions, self.live)
-        record = Round(number, setup, lambda: cited, contexts, actions, frame, now, codebook_frame)
+        played = contexts, decoded.actions, frame, now, codebook_frame
+        record = Round(number, channel.setup, lambda: cited, *played)
         record.exclusions, record.was_restricted = exclusions, barred is not None
-        record.prelude = prelude(channel, number, named, members, self.tag_bytes)
-        if named:
-            record.ids = RoundIds(named.roster, named.roster.mark, named.slots)
-        self.rounds, channel.encoder_memory, channel.persistence = (
-            number,
-            encoded.memory,
-            persistence,
-        )
-        self.round_sizes.append(agents)
-        if not setup.external:
+        record.prelude = prelude(channel, number, enrolment, members, self.tag_bytes)
+        if enrolment:
+            record.ids = RoundIds(enrolment.roster, enrolment.roster.mark, enrolment.slots)
+        channel.encoder_memory, channel.persistence = encoded.memory, persistence
+        if not channel.setup.external:
             channel.advance(shared.state_after(decoded), number)
-        self._meter(channel, record, decoded, len(encoded.payload))
+        channel.meter.count_round(record, decoded, len(encoded.payload), self.tag_bytes)
+        self.in_flight.add_round(record.actions, self.live, number - self.rounds)
+        self.round_sizes.append(record.agents)
+        self.rounds = number
         return record
+
+    def _coded(
+        self,
+        channel: Channel,
+        persistence: Persistence,
+        contexts: Contexts,
+        barred: Flags | None,
+        enrolment: Enrolment | None,
+    ) -> tuple[Basis, Encoded]:
+        """The next round's payload, and what it builds on. `persistence` sees the round."""
+        number, agents, slots = (
+            self.next_round,
+            len(contexts),
+            enrolment.slots if enrolment else None,
+        )
+        if codes_fleets := self.scheme.codes_fleets(self.settings):
+            persistence.see_contexts(contexts, slots, barred)
+        is_fleet = codes_fleets and (persistence.is_fleet or self.settings.switch_cost > 0)
+        basis = channel.next_round(number, agents, enrolment, is_fleet)
+        shared, steadiness = basis.shared, None
+        if codes_fleets and shared.state.fleet:
+            bits = 8 * shared.allowance_bytes / agents
+            steadiness = Steadiness(persistence.stay, number, channel.setup.seed, bits, slots)
+        beliefs = self.beliefs(contexts, shared.key(Purpose.LEARNER), steadiness, barred)
+        encoded = self._encoded(shared, beliefs, channel.encoder_memory)
+        if codes_fleets:
+            persistence.see_scores(contexts, slots, beliefs.scores())
+        return basis, encoded
 
     def _encoded(self, shared: SharedRound, beliefs: RoundBeliefs, memory: bytes) -> Encoded:
         views = beliefs.scores, beliefs.policy
@@ -286,36 +296,6 @@ class Bandit:
         if not shared.allowance_bytes:
             return _NOBODY_MOVES if beliefs.steadiness else _FALLBACK_FOR_ALL
         return self.scheme.encode(given)
-
-    def _meter(self, channel: Channel, record: Round, decoded: Decoded, payload_bytes: int) -> None:
-        meter, agents = channel.meter, record.agents
-        meter.rounds += 1
-        meter.agents += agents
-        meter.budget_bytes += budget_bytes(agents, record.setup.bits_per_agent)
-        meter.payload_bytes += payload_bytes
-        meter.header_bytes += len(record.frame) - payload_bytes
-        meter.charged_codebook_bits += decoded.codebook_bits
-        meter.uncharged_codebook_bytes += len(record.codebook_frame or b"")
-        meter.codebooks += bool(decoded.codebook_bits or record.codebook_frame)
-        meter.tag_bytes += self.tag_bytes * (2 if record.codebook_frame else 1)
-        meter.raw_bytes += raw_bytes(agents, len(self.live))
-        meter.json_bytes += json_bytes(self._live_names, record.actions)
-
-    def best_clusters(self, contexts: ContextTable, controller: str) -> Integers | None:
-        """The allowed cluster with the best mean for each context, if the scheme has clusters."""
-        channel = self.channels.get(controller)
-        if not channel or not self.scheme.uses_clusters:
-            return None
-        model, (values, _) = (
-            channel.state.model,
-            self.learner.estimates(contexts, self.live, self.rounds + 1),
-        )
-        barred = self.barred_in(contexts)
-        if isinstance(model, Codebook):
-            values, barred = values @ model.probabilities.T, barred @ model.probabilities.T > 0
-        values[barred] = -np.inf
-        clusters: Integers = values.argmax(axis=1)
-        return clusters
 
     def reward(self, record: Round, said: Said, now: float) -> list[Evidence]:
         """Take word of a round's rewards. Returns what was learned."""
@@ -356,7 +336,7 @@ class Bandit:
         vocabulary, rows_read = self.reading(evidence.table, waiting)
         evidence = evidence.under(rows_read)
         names = self.catalogue.names
-        self._check_contexts(evidence.table, waiting)
+        self._admit_contexts(evidence.table, waiting)
         evidence = evidence.by_id(self.catalogue.ids(names))
         self.vocabulary, self.is_unsaved = vocabulary, True
         self.learner.learn(evidence)
@@ -374,4 +354,4 @@ class Bandit:
     def policy(self, contexts: ContextTable) -> Floats:
         """Context by live action: what the learner would play with no budget."""
         barred = self.barred_in(contexts) if self.barring else None
-        return self.learner.policy(contexts, self.live, self.rounds + 1, 0, barred)
+        return self.learner.policy(contexts, self.live, self.next_round, 0, barred)

@@ -10,6 +10,7 @@ from bitbandit_protocol.arrays import Flags, Floats, Integers
 
 # Far below any score, yet finite, so that sums over a path stay ordered.
 BARRED = np.float32(-1e12)
+LEAST_ALLOWED = BARRED / 2
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.codes.randomness import SCALE, SCALE_BITS, draws, strides
+from bitbandit_protocol.limits import MAX_IDS
 
 # A fleet is settled by this round, if its contexts last this many rounds.
 _SETTLED_BY_ROUND = 300
@@ -30,6 +31,8 @@ class Steadiness:
     round: int
     key: int
     bits_per_agent: float
+    # Each agent's place in the roster, if agents have ids.
+    slots: Integers | None = None
 
     @property
     def _settled(self) -> float:
@@ -48,8 +51,14 @@ class Steadiness:
     def loyalty(self) -> float:
         return _LOYALTY * self._settled
 
-    def lots(self, agents: int) -> Integers:
-        """Each agent keeps its noise for a while, and they take turns to draw again."""
-        phases = strides(self.key, agents, SCALE_BITS)
+    def lots(self, groups: int) -> Integers:
+        """Each agent keeps its noise for a while, whoever else comes or goes.
+
+        They take turns to draw again. In a huge round, a group of agents shares one lot.
+        """
+        slots = self.slots
+        if slots is None or len(slots) != groups:
+            slots = np.arange(groups)
+        phases = strides(self.key, int(slots[-1]) + 1, SCALE_BITS).take(slots)
         epochs = phases + int(_REDRAWS * math.log2(self.round) * SCALE) >> SCALE_BITS
-        return draws(self.key, epochs * agents + np.arange(agents))
+        return draws(self.key, epochs * MAX_IDS + slots)

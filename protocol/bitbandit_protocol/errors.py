@@ -1,4 +1,7 @@
-"""Refusals: the caller's input was not accepted, and nothing changed."""
+"""Refusals: the caller's input was not accepted, and nothing changed.
+
+The one exception is a report that asks to be merged: its conflict says that the rest was counted.
+"""
 
 
 class Refusal(Exception):

@@ -45,11 +45,11 @@ class GivenRewards:
 
     def spread(self, agents: int, round_ids: RoundIds | None) -> Floats:
         """Over the round, with NaN for an agent who has none."""
+        if self.final and not len(self.rewards) and self.agents is None and self.ids is None:
+            return np.full(agents, np.nan)
         if round_ids is None:
             if self.ids is not None:
                 raise Invalid("this round was decided without `ids`, so its rewards take none")
-            if self.final and self.agents is None and not len(self.rewards):
-                return np.full(agents, np.nan)
             return _spread(self.rewards, self.agents, agents, "`agents`")
         if self.ids is None or self.agents is not None:
             raise Invalid("this round was decided with `ids`, so give its rewards by `ids` alone")

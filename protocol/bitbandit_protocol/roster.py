@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count, pairwise, repeat
 from typing import Any
 
@@ -121,17 +121,22 @@ def unpack_slots(data: bytes) -> tuple[RosterMark, Integers]:
     return mark, read_mask(reader, mark.size).nonzero()[0]
 
 
-# Comparing a list with the last one takes a tenth of the time that checking it does.
-_last_checked: list[list[str]] = [[]]
-
-
 def checked_ids(values: IdList) -> list[str]:
-    """The result is shared, so it must not be changed."""
-    if type(values) is list and values == (last := _last_checked[0]):
-        return last
+    """The result may be shared, so it must not be changed."""
+    if type(values) is list and set(map(type, values)) == {str}:
+        return _checked_texts(tuple(values))
+    return _distinct_names(values)
+
+
+@lru_cache(maxsize=1)
+def _checked_texts(values: tuple[str, ...]) -> list[str]:
+    """A fleet often gives the same ids again, and comparing them is quicker than checking."""
+    return _distinct_names(values)
+
+
+def _distinct_names(values: IdList) -> list[str]:
     ids = as_names(values, "ids")
     if len(set(ids)) < len(ids):
         ((repeated, _),) = Counter(ids).most_common(1)
         raise Invalid(f"`ids` lists {repeated!r:.80} more than once")
-    _last_checked[0] = ids
     return ids

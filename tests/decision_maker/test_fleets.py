@@ -5,9 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+import bitbandit
 from bitbandit import Invalid, LocalBandit
 from bitbandit.simulation.environment import load_environment
 from bitbandit_decision_maker.round import enrolment
+from bitbandit_decision_maker.round.in_flight import InFlight
+from bitbandit_decision_maker.steadiness import Steadiness
 from bitbandit_protocol.link.frames import Header, Kind
 from tests import lossy
 
@@ -184,3 +187,33 @@ def test_a_misuse_of_ids_is_named_and_changes_nothing(call, cause):
     with pytest.raises(Invalid, match=cause):
         call(bandit)
     assert (bandit.rounds, bandit.rewards_counted) == (2, 0)
+
+
+def test_an_agent_keeps_its_noise_when_others_come_and_go():
+    everyone = Steadiness(1.0, 500, 7, 0.5, np.arange(1000)).lots(1000)
+    some = np.delete(np.arange(1001), [3, 500])
+    assert np.array_equal(Steadiness(1.0, 500, 7, 0.5, some).lots(999)[:-1], everyone[some[:-1]])
+
+
+def test_ids_are_checked_alike_whatever_came_before():
+    bandit = bitbandit.LocalBandit(actions=[1, 2], bits_per_agent=1)
+    bandit.decide(["x"], ids=["a"])
+    for odd in (np.array(["a"]), np.array(["a", "b"])):
+        with pytest.raises(bitbandit.Invalid, match="ids"):
+            bandit.decide(["x"], ids=[odd])
+
+
+def test_an_empty_final_call_ends_the_wait_of_a_round_with_ids():
+    bandit = bitbandit.LocalBandit(actions=[1, 2], bits_per_agent=1)
+    number = bandit.decide(["x", "y"], ids=["a", "b"]).round
+    bandit.reward(number, [1], ids=["b"])
+    bandit.reward(number, [], final=True)
+    assert (bandit.rewards_counted, bandit.reward_sum) == (2, 1)
+
+
+def test_no_play_stays_in_flight_after_round_numbers_skip():
+    flight, actions, ids = InFlight(np.zeros(2)), np.array([0, 1, 1]), np.arange(2)
+    flight.add_round(actions, ids, 1)
+    flight.add_round(actions, ids, 100)
+    flight.change(actions, ids, 100, waits=False)
+    assert flight.plays == pytest.approx([1, 2])

@@ -232,7 +232,11 @@ class Callers:
         """An id's latest action is one that was chosen for it, in this round or a later one."""
         if served.ids:
             name = self.fate.choice(served.ids.names)
-            with suppress(*NO_ANSWER), self.controller.running() as end, end._bandit(NAME) as held:
+            with (
+                suppress(*NO_ANSWER),
+                self.controller.running() as end,
+                end.access.bandit(NAME) as held,
+            ):
                 [last] = last_actions(held, [Asked(name, after_round=0)]).values()
                 if isinstance(last, Exception):
                     raise last

@@ -14,6 +14,8 @@ from bitbandit_controller.store.tables import departures, rounds
 from bitbandit_protocol.errors import Unknown
 from bitbandit_serving.storage.database import matching
 
+# After a restore, ids are looked for in this many of the latest different memberships.
+_MOST_ID_LISTS = 256
 _FIELDS = ("number", "action", "decided_at")
 _DEPARTED = sa.select(*departures.c[_FIELDS]).where(matching(departures, "handle", "id"))
 _NOTE = (_new := insert(departures)).on_conflict_do_update(
@@ -32,7 +34,7 @@ _LAST_OF_EACH_IDS = (
     .where(matching(rounds, "handle"), rounds.c.ids.is_not(None))
     .group_by(rounds.c.ids)
     .order_by(sa.func.max(rounds.c.number).desc())
-    .limit(256)
+    .limit(_MOST_ID_LISTS)
 )
 
 

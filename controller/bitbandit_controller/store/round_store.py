@@ -18,7 +18,13 @@ from bitbandit_protocol.retention import FINISHED, PRUNED_AT_ONCE, UNFINISHED, K
 from bitbandit_protocol.rewards import missing_count
 from bitbandit_protocol.roster import RoundIds, unpack_slots
 from bitbandit_serving.storage import blobs
-from bitbandit_serving.storage.database import Transaction, left_joined, matching, updating
+from bitbandit_serving.storage.database import (
+    Transaction,
+    filtering,
+    left_joined,
+    matching,
+    updating,
+)
 
 _FEWEST_CLOSED_AT_ONCE = 8
 _SPENT = struct.Struct(">QQd")
@@ -38,10 +44,8 @@ _UPDATE_OUTCOME, _INSERT_OUTCOME = updating(outcomes, _KEYS), outcomes.insert()
 _UPDATE_REWARDS = updating(outcomes, _KEYS, "complete", "rewards")
 _IS_DUE = outcomes.c.notice_at <= sa.bindparam("now")
 _DUE_HANDLES = sa.select(outcomes.c.handle).where(_IS_DUE).distinct()
-_DUE = sa.select(outcomes.c.number).where(_IS_DUE, outcomes.c.handle + 0 == sa.bindparam("handle"))
-_ENDS_LATER = (outcomes.c.notice_at > sa.bindparam("latest")) & (
-    outcomes.c.handle + 0 == sa.bindparam("handle")
-)
+_DUE = sa.select(outcomes.c.number).where(_IS_DUE, filtering(outcomes, "handle"))
+_ENDS_LATER = (outcomes.c.notice_at > sa.bindparam("latest")) & (filtering(outcomes, "handle"))
 _TOO_LONG = sa.select(outcomes.c.number).where(_ENDS_LATER).limit(1)
 _SHORTEN = outcomes.update().where(_ENDS_LATER).values(notice_at=sa.bindparam("latest"))
 _QUEUED = sa.exists().where(
@@ -176,7 +180,7 @@ def prune(transaction: Transaction, held: Registered, now: float) -> ServedRound
     cutoff = held.receiver.highest_known - setup.keep_rounds
     if cutoff <= held.pruned_through:
         return None
-    wait_seconds = 2 * setup.notice_ms / 1000
+    wait_seconds = setup.reward_wait_seconds
     oldest = (
         KeptRound(number, UNFINISHED if unsent else FINISHED if complete else at + wait_seconds)
         for number, at, complete, unsent in transaction.rows(

@@ -71,7 +71,7 @@ class ContextTable:
 
 @dataclass(frozen=True)
 class Contexts:
-    """Rows are in order of first appearance, so a list and an array give the same frames."""
+    """Checked rows are in order of first appearance, so lists and arrays play alike."""
 
     table: ContextTable
     of_agent: Integers

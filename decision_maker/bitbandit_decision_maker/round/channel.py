@@ -65,12 +65,12 @@ class Channel:
         self.state, self.state_number, self.origin = state, number, None
 
     def next_round(
-        self, number: int, agents: int, named: Enrolment | None, is_fleet: bool
+        self, number: int, agents: int, enrolment: Enrolment | None, is_fleet: bool
     ) -> Basis:
         """The newest state that can be cited. A tight cap may leave room for less in the header."""
         for salt, remembers in ((self.salt, is_fleet), (0, is_fleet), (0, False)):
             for state, cited in self._citable(number):
-                basis = self.basis(number, agents, state, cited, named, remembers, salt)
+                basis = self.basis(number, agents, state, cited, enrolment, remembers, salt)
                 if basis.shared.allowance_bytes >= 0:
                     return basis
         raise AssertionError("the frame cap was checked against the header that cites the set-up")
@@ -86,15 +86,15 @@ class Channel:
         agents: int,
         state: State,
         cited: int,
-        named: Enrolment | None,
+        enrolment: Enrolment | None,
         is_fleet: bool = False,
         salt: int = 0,
     ) -> Basis:
         setup, fleet, members, agents_are = self.setup, state.fleet, None, AgentsAre.AS_CITED
-        if named and not _has_members(state, named):
-            members = write_members(setup, number, fleet, named.mark, named.slots)
+        if enrolment and not _has_members(state, enrolment):
+            members = write_members(setup, number, fleet, enrolment.mark, enrolment.slots)
             agents_are = AgentsAre.MEMBERS
-        elif not named and (is_fleet != bool(fleet) or (fleet and fleet.roster)):
+        elif not enrolment and (is_fleet != bool(fleet) or (fleet and fleet.roster)):
             agents_are = AgentsAre.POSITIONS if is_fleet else AgentsAre.STRANGERS
         extras = salt if salt != state.salt else 0, agents_are
         citation = Citation.of(setup.handle, agents, number, cited, state.agents or 0, *extras)
@@ -102,9 +102,11 @@ class Channel:
         return Basis(state, citation, members, shared)
 
 
-def _has_members(state: State, named: Enrolment) -> bool:
+def _has_members(state: State, enrolment: Enrolment) -> bool:
     if not (
-        (fleet := state.fleet) and fleet.roster == named.mark and state.agents == len(named.slots)
+        (fleet := state.fleet)
+        and fleet.roster == enrolment.mark
+        and state.agents == len(enrolment.slots)
     ):
         return False
-    return fleet.slots is None or np.array_equal(fleet.slots, named.slots)
+    return fleet.slots is None or np.array_equal(fleet.slots, enrolment.slots)

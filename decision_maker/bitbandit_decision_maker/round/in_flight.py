@@ -10,6 +10,7 @@ from bitbandit_protocol.arrays import Floats, Integers
 # A round that is lost never settles, so its plays fade out of the count. They fade by rounds and
 # not by the clock, so that the same inputs give the same frames.
 _HALF_LIFE_ROUNDS = 64
+_NEGLIGIBLE_PLAYS = 1e-3
 
 
 @dataclass
@@ -20,8 +21,9 @@ class InFlight:
     def widen(self, action_count: int) -> None:
         self.plays = np.pad(self.plays, (0, action_count - len(self.plays)))
 
-    def add_round(self, actions: Integers, ids: Integers) -> None:
-        self.plays *= 0.5 ** (1 / _HALF_LIFE_ROUNDS)
+    def add_round(self, actions: Integers, ids: Integers, rounds_later: int) -> None:
+        """`rounds_later` is over 1 only if a restore has made round numbers skip."""
+        self.plays *= 0.5 ** (rounds_later / _HALF_LIFE_ROUNDS)
         self.change(actions, ids, 0, waits=True)
 
     def change(self, actions: Integers, ids: Integers, age_rounds: int, waits: bool) -> None:
@@ -35,4 +37,4 @@ def _add(plays: Floats, actions: Integers, ids: Integers, weight: float) -> None
     for action, count in enumerate(np.bincount(actions)):
         if ids[action] >= 0:
             plays[ids[action]] += weight * count
-    plays *= plays >= 1e-3
+    plays *= plays >= _NEGLIGIBLE_PLAYS

@@ -112,7 +112,7 @@ class Ledger:
         if span == _ALL or outcome.has(OVER).all():
             record.settled, record.due_at = True, None
             given = record.agents if is_complete else outcome.given.count
-            if self.reporting.is_outage(record.agents, given) or given == record.agents:
+            if self.reporting.count_settled(record.agents, given) or given == record.agents:
                 return
         if default is not None:
             outcome.default = default if outcome.default is None else outcome.default
@@ -155,7 +155,7 @@ class Ledger:
 
 
 def _begun(record: Round, rewards: Floats) -> Outcome:
-    (outcome := Outcome.of(rewards)).is_timed = not record.setup.defaults_need_word
+    (outcome := Outcome.of(rewards)).is_timed = not record.setup.controller_ends_wait
     return outcome
 
 

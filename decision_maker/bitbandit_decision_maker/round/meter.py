@@ -7,8 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from bitbandit_decision_maker.round.record import Round
 from bitbandit_protocol.arrays import Integers
-from bitbandit_protocol.codes.budget import whole_bytes
+from bitbandit_protocol.codes.budget import budget_bytes, whole_bytes
+from bitbandit_protocol.payloads.raw import raw_bytes
+from bitbandit_protocol.payloads.shared_round import Decoded
 
 
 @dataclass
@@ -55,6 +58,22 @@ class Meter:
 
     def bits_per_agent(self, size_bytes: int) -> float:
         return 8 * size_bytes / self.agents if self.agents else 0.0
+
+    def count_round(
+        self, record: Round, decoded: Decoded, payload_bytes: int, tag_bytes: int
+    ) -> None:
+        agents, names = record.agents, record.setup.actions
+        self.rounds += 1
+        self.agents += agents
+        self.budget_bytes += budget_bytes(agents, record.setup.bits_per_agent)
+        self.payload_bytes += payload_bytes
+        self.header_bytes += len(record.frame) - payload_bytes
+        self.charged_codebook_bits += decoded.codebook_bits
+        self.uncharged_codebook_bytes += len(record.codebook_frame or b"")
+        self.codebooks += bool(decoded.codebook_bits or record.codebook_frame)
+        self.tag_bytes += tag_bytes * (2 if record.codebook_frame else 1)
+        self.raw_bytes += raw_bytes(agents, len(names))
+        self.json_bytes += json_bytes(names, record.actions)
 
     def count_report(self, size_bytes: int, tag_bytes: int = 0) -> None:
         self.reports += 1

@@ -20,8 +20,8 @@ class Reporting:
     in_outage: bool = False
     reports_all: bool = False
 
-    def is_outage(self, agents: int, reported: int) -> bool:
-        """Take in a round whose wait is over."""
+    def count_settled(self, agents: int, reported: int) -> bool:
+        """Take in a round whose wait is over. Returns whether it was an outage."""
         # The negative binomial's chance of none, which allows for doubt about the rate itself.
         surprise = self.reported * math.log1p(agents / self.agents) if self.agents else 0.0
         self.in_outage = not reported and surprise > -math.log(_UNLIKELY)

@@ -19,11 +19,18 @@ def on_the_link(setup: Setup, frame: bytes) -> list[bytes]:
 
 
 def prelude(
-    channel: Channel, number: int, named: Enrolment | None, members: Members | None, tag_bytes: int
+    channel: Channel,
+    number: int,
+    enrolment: Enrolment | None,
+    members: Members | None,
+    tag_bytes: int,
 ) -> list[bytes]:
-    """This also enters the round's new ids in the roster, and meters what it returns."""
+    """Members come last, after the round's new ids.
+
+    This also enters the round's new ids in the roster, and meters what it returns.
+    """
     setup, reminders, meter = channel.setup, channel.reminders, channel.meter
-    reminds, frames = setup.external and reminders.is_due(number), []
+    reminds, frames = setup.external and reminders.count_round(number), []
 
     def added(frame: bytes) -> int:
         frames.append(frame)
@@ -35,16 +42,16 @@ def prelude(
         meter.setup_bytes += added(
             shortest_form(SetupFrame(setup, current), channel.origin and channel.origin[0])
         )
-    if named:
-        if named.roster is not channel.roster:
-            channel.roster, reminders.confirmed_ids = named.roster, 0
-        roster, confirmed = named.roster, reminders.confirmed_ids
+    if enrolment:
+        if enrolment.roster is not channel.roster:
+            channel.roster, reminders.confirmed_ids = enrolment.roster, 0
+        roster, confirmed = enrolment.roster, reminders.confirmed_ids
         sizes = [confirmed, *(size for size in roster.marks if size > confirmed)] if reminds else []
         for start, stop in pairwise(sizes):
             meter.roster_bytes += added(roster_frame(roster.joiners(setup.handle, start, stop)))
-        if named.joiners:
-            roster.add(named.joiners)
-            meter.roster_bytes += added(roster_frame(named.joiners))
+        if enrolment.joiners:
+            roster.add(enrolment.joiners)
+            meter.roster_bytes += added(roster_frame(enrolment.joiners))
     if members:
         meter.roster_bytes += added(roster_frame(members))
     return frames

@@ -19,8 +19,8 @@ class Reminders:
     # Whether it has shown that it has the set-up, though no round is confirmed.
     has_setup: bool = False
 
-    def is_due(self, number: int) -> bool:
-        """Call it once for each round."""
+    def count_round(self, number: int) -> bool:
+        """Returns whether a reminder goes with it."""
         silence, self.silence = self.silence, self.silence + 1
         due = silence % _LONGEST_GAP == 0 or (silence > 1 and silence.bit_count() == 1)
         self.last_round = number if due else self.last_round

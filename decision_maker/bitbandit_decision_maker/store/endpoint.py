@@ -1,4 +1,4 @@
-"""The decision maker with its disk. Each method is one transaction, and time is an argument."""
+"""The decision maker with its disk. Each change is one transaction, and time is an argument."""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence

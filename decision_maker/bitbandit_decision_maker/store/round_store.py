@@ -38,7 +38,13 @@ from bitbandit_protocol.payloads.shared_round import State
 from bitbandit_protocol.retention import FINISHED, PRUNED_AT_ONCE, UNFINISHED, KeptRound, prunable
 from bitbandit_protocol.roster import RoundIds, unpack_slots
 from bitbandit_serving.storage import blobs
-from bitbandit_serving.storage.database import Transaction, left_joined, matching, updating
+from bitbandit_serving.storage.database import (
+    Transaction,
+    filtering,
+    left_joined,
+    matching,
+    updating,
+)
 from bitbandit_serving.storage.outbox import Lane
 
 _SETTLED_AT_ONCE = 16
@@ -77,13 +83,11 @@ _IS_DUE = outcomes.c.due_at <= sa.bindparam("now")
 _DUE_HANDLES = sa.select(outcomes.c.handle).where(_IS_DUE).distinct()
 _DUE = (
     sa.select(outcomes.c.number)
-    .where(_IS_DUE, outcomes.c.handle + 0 == sa.bindparam("handle"))
+    .where(_IS_DUE, filtering(outcomes, "handle"))
     .order_by(outcomes.c.due_at)
     .limit(_SETTLED_AT_ONCE)
 )
-_ENDS_LATER = (outcomes.c.due_at > sa.bindparam("latest")) & (
-    outcomes.c.handle + 0 == sa.bindparam("handle")
-)
+_ENDS_LATER = (outcomes.c.due_at > sa.bindparam("latest")) & (filtering(outcomes, "handle"))
 _TOO_LONG = sa.select(outcomes.c.number).where(_ENDS_LATER).limit(1)
 _SHORTEN = outcomes.update().where(_ENDS_LATER).values(due_at=sa.bindparam("latest"))
 _UNLEARNED = (
@@ -115,7 +119,7 @@ _SINCE = (
 )
 _FREE_KEY = updating(rounds, _KEYS, "idempotency_key")
 _WAITING = sa.select(sa.func.count()).where(
-    outcomes.c.due_at.is_not(None), outcomes.c.handle + 0 == sa.bindparam("handle")
+    outcomes.c.due_at.is_not(None), filtering(outcomes, "handle")
 )
 _OLDEST = (
     sa.select(rounds.c.number, outcomes.c.due_at, outcomes.c.complete, _IS_WITHDRAWN)
@@ -232,7 +236,7 @@ def earlier_try(session: Session, idempotency_key: str, request: RoundRequest) -
 def save_outcome(session: Session, record: Round) -> None:
     outcome, marks = record.outcome, None
     assert outcome
-    if record.setup.defaults_need_word:
+    if record.setup.controller_ends_wait:
         marks = zlib.compress(blobs.pack(marks_document(outcome)), 1)
     counted = outcome.counted
     session.transaction.put(

@@ -8,7 +8,7 @@ from bitbandit_decision_maker.round.meter import Meter
 from bitbandit_decision_maker.snapshot import meter_from, progress_from
 from bitbandit_decision_maker.store.session import Session
 from bitbandit_decision_maker.store.tables import OUTBOX, bandits, channels, outcomes, rounds
-from bitbandit_serving.storage.database import Transaction, matching
+from bitbandit_serving.storage.database import Transaction, filtering, matching
 
 _PROGRESS = sa.select(bandits.c.name, bandits.c.progress)
 _METERS = sa.select(bandits.c.name, channels.c.controller, channels.c.document).join(
@@ -24,7 +24,7 @@ _REWARDS = sa.select(
 )
 _WAITING_REWARDS = sa.select(
     sa.func.sum(outcomes.c.reward_sum), sa.func.sum(outcomes.c.reward_count)
-).where(outcomes.c.due_at.is_not(None), outcomes.c.handle + 0 == sa.bindparam("handle"))
+).where(outcomes.c.due_at.is_not(None), filtering(outcomes, "handle"))
 _UNSENT = (
     sa.select(OUTBOX.table.c.peer, sa.func.count(OUTBOX.table.c.round.distinct()))
     .where(matching(OUTBOX.table, "handle"), OUTBOX.table.c.round > 0)

@@ -20,6 +20,7 @@ LONGEST_WINDOW_BITS = 16
 _MOST_DECIMAL_PLACES = 350
 _DEFAULT_KEEP_ROUNDS = 100_000
 # 10 bits for rounds of up to 1,024 agents, 9 up to 2,048, and 8 above.
+_DEFAULT_NOTICE_MS = 300_000
 _DEFAULT_WINDOW_BITS = (20, 8, 10)
 
 
@@ -83,7 +84,7 @@ class Setup:
     exploration_parts: int = 0
     uniform_actions: tuple[int, ...] = ()
     # How long after a fetch the controller says so if no reward has come: half the wait.
-    notice_ms: int = 300_000
+    notice_ms: int = _DEFAULT_NOTICE_MS
     # The trellis's window has this many bits for one agent, and one fewer each time the round
     # doubles, within the two bounds.
     window_bits: tuple[int, int, int] = _DEFAULT_WINDOW_BITS
@@ -93,7 +94,11 @@ class Setup:
     simulated: bool = False
 
     @property
-    def defaults_need_word(self) -> bool:
+    def reward_wait_seconds(self) -> float:
+        return 2 * self.notice_ms / 1000
+
+    @property
+    def controller_ends_wait(self) -> bool:
         """Whether reports may be lost or held back. Then only the controller knows who had none."""
         return (self.external or bool(self.reward_bits_per_agent)) and not self.format_one
 

@@ -12,10 +12,12 @@ from bitbandit_protocol.payloads.shared_round import State
 from bitbandit_protocol.payloads.shares import Shares
 
 
+def has_shares(setup: Setup) -> bool:
+    return setup.state_kind == StateKind.ACTION_SHARES and not setup.format_one
+
+
 def can_carry(old: Setup, new: Setup) -> bool:
-    return all(
-        each.state_kind == StateKind.ACTION_SHARES and not each.format_one for each in (old, new)
-    )
+    return has_shares(old) and has_shares(new)
 
 
 def carried(state: State, old: Setup, new: Setup) -> State:

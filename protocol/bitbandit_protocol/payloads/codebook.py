@@ -21,7 +21,6 @@ from bitbandit_protocol.codes.randomness import SCALE, cumulative_table, draws
 from bitbandit_protocol.limits import MAX_CLUSTERS
 
 _LENGTH_BITS = 4
-LONGEST_CODEWORD_BITS = 2**_LENGTH_BITS - 1
 _PRECISION_BITS = 5
 
 

@@ -29,6 +29,8 @@ from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound
 TABLES = (Table.TRACKED, Table.ACTIONS_ALIKE)
 # The part of SCALE of the symbol that ends the list.
 END_PARTS = SCALE // 32
+# How likely each mode is taken to be. Any other change of level, or choice, has the weight 1.
+_WEIGHT_BY_CHANGE_OF_LEVEL, _TRACKED_WEIGHT, _NO_PINS_WEIGHT = {0: 32, 1: 8}, 3, 15
 # A gap's high part is below this, and each is rarer than the last by these sixteenths.
 HIGH_PARTS = 512
 _RATIOS = (1, 4, 8, 12)
@@ -59,9 +61,9 @@ def intervals(last_level: int) -> dict[MoveMode, Interval]:
     """The last level comes first, so that an empty payload moves nobody."""
     levels = [(last_level + step) % LEVELS for step in range(LEVELS)]
     weights = {
-        MoveMode(level, table, pins): {0: 32, 1: 8}.get(abs(level - last_level), 1)
-        * (3 if table == Table.TRACKED else 1)
-        * (1 if pins else 15)
+        MoveMode(level, table, pins): _WEIGHT_BY_CHANGE_OF_LEVEL.get(abs(level - last_level), 1)
+        * (_TRACKED_WEIGHT if table == Table.TRACKED else 1)
+        * (1 if pins else _NO_PINS_WEIGHT)
         for level, table, pins in product(levels, TABLES, (False, True))
     }
     total = sum(weights.values())

@@ -33,6 +33,11 @@ def key(name: str, kind: Any = sa.BigInteger) -> sa.Column[Any]:
     return column(name, kind, primary_key=True, autoincrement=False)
 
 
+def filtering(table: sa.Table, name: str) -> sa.ColumnElement[bool]:
+    """As `matching`, but adding 0 keeps the planner off this column's index, for a better one."""
+    return table.c[name] + 0 == sa.bindparam(name)
+
+
 def matching(table: sa.Table, *names: str) -> sa.ColumnElement[bool]:
     """`column = :column` for each name."""
     return sa.and_(*(table.c[name] == sa.bindparam(name) for name in names))

@@ -72,7 +72,7 @@ class Outbox:
             sa.Index("outbox_lane", "handle", "peer", "id"),
             sqlite_autoincrement=True,
         )
-        self.refused_table = refused = sa.Table(
+        refused = sa.Table(
             "refused",
             tables,
             *entry_columns(),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bitbandit_decision_maker.kernels import kernel
-from bitbandit_decision_maker.scores import BARRED
+from bitbandit_decision_maker.scores import BARRED, LEAST_ALLOWED
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes.randomness import SCALE_BITS
 
@@ -22,6 +22,7 @@ OUT_OF_REACH = 99.0
 
 # All that agents choose by: the draws by group and action, the context of each group, and for each
 # context the even cluster's score and the caps of `exploration.py`.
+_NO_CAP_BITS = 99
 Choices = tuple[Floats, Integers, Floats, Floats]
 
 
@@ -52,7 +53,7 @@ def sampled(choices: Choices, groups: Integers) -> tuple[Floats, Floats, Floats,
     draws, context_of_group, evens, caps = choices
     count, width = len(groups), draws.shape[1]
     scores = np.empty((width + 1, count), np.float32)
-    own_caps = np.full((width + 1, count), 99, np.float32)
+    own_caps = np.full((width + 1, count), _NO_CAP_BITS, np.float32)
     means, gain = np.zeros(width + 1), 0.0
     for agent, group in enumerate(groups):
         context, top, total, allowed = context_of_group[group], -1e30, 0.0, 0
@@ -62,7 +63,7 @@ def sampled(choices: Choices, groups: Integers) -> tuple[Floats, Floats, Floats,
             score = scores[action, agent] = draws[group, action]
             own_caps[action, agent] = caps[context, action]
             means[action] += score / count
-            if score > BARRED / 2:
+            if score > LEAST_ALLOWED:
                 top, total, allowed = max(top, score), total + score, allowed + 1
         gain += (top - total / allowed) / count
     return scores, own_caps, means, max(gain, 1e-12)

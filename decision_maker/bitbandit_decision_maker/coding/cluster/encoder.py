@@ -53,7 +53,7 @@ class ClusterScheme(Scheme):
     uses_clusters = True
 
     def codes_fleets(self, settings: Settings) -> bool:
-        return not _fits_a_codebook(settings)
+        return not _uses_fitted_codebook(settings)
 
     def check(self, settings: Settings) -> None:
         if settings.switch_cost:
@@ -61,24 +61,26 @@ class ClusterScheme(Scheme):
         super().check(settings)
 
     def check_restrictions(self, settings: Settings, subject: str) -> None:
-        if _fits_a_codebook(settings):
+        if _uses_fitted_codebook(settings):
             raise Invalid(f"cluster honours {subject} only with the reward distortion")
 
     def adjusted(self, setup: Setup, settings: Settings) -> Setup:
         return (
-            replace(setup, state_kind=StateKind.CODEBOOK) if _fits_a_codebook(settings) else setup
+            replace(setup, state_kind=StateKind.CODEBOOK)
+            if _uses_fitted_codebook(settings)
+            else setup
         )
 
     def encode(self, given: EncoderInput) -> Encoded:
-        if _fits_a_codebook(given.settings):
+        if _uses_fitted_codebook(given.settings):
             return fitted_codebook.encode(given)
         shared, scores = given.shared, given.scores()
         if shared.state.fleet:
-            return fleet_frame(given, scores, lambda _: _for_strangers(shared, scores), herds=True)
-        return _for_strangers(shared, scores)
+            return fleet_frame(given, scores, lambda _: _indices_or_raw(shared, scores), herds=True)
+        return _indices_or_raw(shared, scores)
 
 
-def _for_strangers(shared: SharedRound, scores: Scores) -> Encoded:
+def _indices_or_raw(shared: SharedRound, scores: Scores) -> Encoded:
     payload, is_exact = index_payload(shared, scores)
     raw_size = raw_bytes(shared.agents, shared.action_count)
     if raw_size <= (len(payload) - 1 if is_exact else shared.allowance_bytes):
@@ -86,7 +88,7 @@ def _for_strangers(shared: SharedRound, scores: Scores) -> Encoded:
     return Encoded(Kind.CLUSTER, payload)
 
 
-def _fits_a_codebook(settings: Settings) -> bool:
+def _uses_fitted_codebook(settings: Settings) -> bool:
     return settings.distortion in ("kl", "forward-kl")
 
 

@@ -9,7 +9,7 @@ from bitbandit_decision_maker.coding.cluster.assignment import Choices
 from bitbandit_decision_maker.coding.cluster.exploration import context_terms
 from bitbandit_decision_maker.coding.scheme import EncoderInput
 from bitbandit_decision_maker.kernels import kernel
-from bitbandit_decision_maker.scores import BARRED, Scores
+from bitbandit_decision_maker.scores import LEAST_ALLOWED, Scores
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.payloads.indices import cited_shares
@@ -24,6 +24,7 @@ _SAMPLING_CREDIT = 0.15
 _PATIENCE = 1.5
 # In standard errors: how far behind an action must be over all contexts, for that to count.
 _SURE = 3.0
+_PRIOR_AGENTS = 8
 # In scores. A higher cost forbids no more, and must stay far below that of a barred action.
 _MOST_COST = 1e4
 
@@ -97,7 +98,7 @@ def _switching(
     best = (means := shares @ scores.centre).argmax()
     # The round's contexts are only a sample. A prior keeps a few agents from looking sure.
     scatter = shares @ (scores.centre - scores.centre[:, [best]] - means + means[best]) ** 2
-    error = np.sqrt((scatter + 8 * gain**2 / agents) / agents)
+    error = np.sqrt((scatter + _PRIOR_AGENTS * gain**2 / agents) / agents)
     behind = np.maximum(0, means[best] - means - _SURE * error)
     later = -np.minimum(cost, (kept_rounds - paying_rounds) * behind)
     return cost / paying_rounds, (later / paying_rounds).astype(np.float32)
@@ -111,7 +112,7 @@ def _gains_and_spreads(centre: Floats, spread: Floats) -> tuple[Floats, Floats]:
         top, total, doubts, allowed = -1e30, 0.0, 0.0, 0
         for action in range(centre.shape[1]):
             score = centre[context, action]
-            if score > BARRED / 2:
+            if score > LEAST_ALLOWED:
                 top, total, allowed = max(top, score), total + score, allowed + 1
                 doubts += spread[context, action]
         gains[context], spreads[context] = top - total / allowed, doubts / allowed

@@ -9,9 +9,9 @@ from bitbandit_decision_maker.coding.cluster.assignment import lengths_in
 from bitbandit_decision_maker.coding.fleet.choice import fleet_frame
 from bitbandit_decision_maker.coding.fleet.keeping import Keeping
 from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput, Scheme
-from bitbandit_decision_maker.coding.trellis.viterbi import Kept, best_path
+from bitbandit_decision_maker.coding.trellis.viterbi import HeldActions, best_path
 from bitbandit_decision_maker.kernels import kernel
-from bitbandit_decision_maker.scores import BARRED, Scores
+from bitbandit_decision_maker.scores import LEAST_ALLOWED, Scores
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes.bits import BitWriter
 from bitbandit_protocol.codes.randomness import SCALE, SCALE_BITS
@@ -69,9 +69,9 @@ def _for_a_fleet(shared: SharedRound, scores: Scores, keeping: Keeping) -> Encod
     return _path(shared, keeping.choices[0], keeping.groups, (keeping.standing, kept, bases))
 
 
-def _path(shared: SharedRound, draws: Floats, groups: Integers, kept: Kept) -> Encoded:
-    if draws.min() < BARRED / 2:
-        least = draws.min(where=draws > BARRED / 2, initial=np.inf)
+def _path(shared: SharedRound, draws: Floats, groups: Integers, kept: HeldActions) -> Encoded:
+    if draws.min() < LEAST_ALLOWED:
+        least = draws.min(where=draws > LEAST_ALLOWED, initial=np.inf)
         floor = least - np.float32(_PATCH_RANGES * (draws.max() - least) + 1e-3)
         draws, kept = np.maximum(draws, floor), (kept[0], np.maximum(kept[1], floor), kept[2])
     trellis, writer = trellis_of(shared), BitWriter(shared.allowance_bytes)

@@ -18,7 +18,7 @@ _UNREACHABLE = np.float32(-1e30)
 
 # In a fleet: each agent's last cluster, its score if it keeps that, and the action that its labels
 # count from. Otherwise all are empty.
-Kept = tuple[Integers, Floats, Integers]
+HeldActions = tuple[Integers, Floats, Integers]
 
 
 @inlined
@@ -75,7 +75,7 @@ def _write(payload: Flags, end: int, count: int, window: int) -> None:
 def best_path(
     draws: Floats,
     groups: Integers,
-    kept: Kept,
+    kept: HeldActions,
     labels: Integers,
     first_labels: Integers,
     ends: Integers,
