@@ -21,8 +21,15 @@ def test_a_batch_of_schedules_meets_every_fault_and_keeps_every_promise():
     assert met >= {*FAULT_RATES, *answers, "report in parts", "round replayed"} | fleets
 
 
-def test_an_amendment_whose_base_and_result_are_both_superseded_does_not_block_its_lane():
-    assert run(200_193).counts["decision maker restored"]
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(200_193, id="an amendment whose base and result are both superseded"),
+        pytest.param(206_492, id="a lost history's frame that arrives after a newer one"),
+    ],
+)
+def test_a_rare_schedule_breaks_no_promise(seed):
+    assert run(seed).counts["decision maker restored"]
 
 
 @pytest.mark.parametrize(

@@ -162,7 +162,7 @@ class Intake:
                 if held.setup.external and not isinstance(placed, int):
                     # No resume frame has come first, so a restore may show in no other way.
                     round_store.refuse_if_pruned(held, placed.round)
-                    round_store.refuse_if_overtaken(holdings, placed, header.citation.salt)
+                    round_store.refuse_if_overtaken(holdings, placed)
             except (MissingState, Pruned) as refusal:
                 refusal.position = holdings.position()
                 if carried and not isinstance(refusal, MissingIds):

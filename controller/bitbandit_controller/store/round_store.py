@@ -75,8 +75,9 @@ def refuse_if_pruned(held: Registered, number: int) -> None:
         raise Pruned(f"round {number} is older than keep_rounds, and was pruned")
 
 
-def refuse_if_overtaken(holdings: StoredHoldings, shared: SharedRound, salt: int) -> None:
+def refuse_if_overtaken(holdings: StoredHoldings, shared: SharedRound) -> None:
     """Later rounds from another start of the decision maker may be of a history that it lost."""
+    salt = shared.state.salt
     if salt and holdings.has_later_round_of_other_salt(shared.round, salt):
         raise Pruned(
             f"this controller has later rounds from another start of the decision maker; {WAY_OUT}"
