@@ -93,7 +93,9 @@ def test_sparse_revenue_is_learned_on_a_few_bytes():
             shares.append(is_best.mean())
         return np.mean(shares[-50:])
 
-    assert min(map(late_share_best, range(3))) > 0.85
+    # By chance, about one run in a hundred sees no sale from the best actions while it explores.
+    shares = sorted(map(late_share_best, range(20)))
+    assert shares[1] > 0.85
 
 
 def test_a_pushed_budget_needs_room_for_its_header():
