@@ -15,7 +15,10 @@ from bitbandit_decision_maker.request.features import Features, object_of_name
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.given_contexts import FeatureColumns, feature_value, plain_context
 
-_PLAIN_NUMBER = r"^\s*[+-]?((0|[1-9]\d*)([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?\s*$"
+_UNGROUPED = r"((0|[1-9]\d*)([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?"
+# Three groups after points would be an IP address.
+_GROUPED = r"[1-9]\d{0,2}(([,'\s]\d{3})+(\.\d+)?|([.'\s]\d{3}){1,2}(,\d+)?)"
+_NUMBER = rf"^\s*[+-]?({_UNGROUPED}|{_GROUPED})\s*%?\s*$"
 # A lone column of whole numbers holds names, unless there are this many and they seldom repeat.
 _MANY_VALUES, _SELDOM = 100, 4
 _NEARLY_ALL = 0.75
@@ -105,7 +108,7 @@ def _is_quantity(table: Table, title: str, learner: str, is_alone: bool) -> bool
     else:
         values = column.unique()
     values = values.filter(~cells.is_missing(values))
-    numerals = int(values.str.contains(_PLAIN_NUMBER).sum()) if table.separator else len(values)
+    numerals = int(values.str.contains(_NUMBER).sum()) if table.separator else len(values)
     if not numerals or values.str.contains(r"^\s*0\d").any():
         return False
     if learner == "linear":

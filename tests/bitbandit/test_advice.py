@@ -1,5 +1,7 @@
 """`plan` and `evaluate` are right, or say that they cannot tell."""
 
+import json
+
 import numpy as np
 import polars as pl
 import pytest
@@ -121,6 +123,24 @@ def test_a_policy_and_a_rate_that_drift_together_invent_no_gain():
         reward=random.random(rows) < 0.2 + 0.3 * is_late, p=np.where(actions, chances, 1 - chances)
     )
     assert gain_of(frame, context="context", propensity="p").low == 0
+
+
+@pytest.mark.parametrize(
+    ("small", "large", "meant"),
+    [
+        ("18.5", "1,200.5", [18.5, 1200.5]),
+        ("18,5", "1.200,5", [18.5, 1200.5]),
+        ("18,5", "1 200,5", [18.5, 1200.5]),
+        ("5%", "50%", [0.05, 0.5]),
+        ("192.168.100.200", "192.168.100.201", ["192.168.100.200", "192.168.100.201"]),
+    ],
+)
+def test_a_feature_may_have_thousands_marks_or_percent_signs(tmp_path, small, large, meant):
+    (log := tmp_path / "log.csv").write_text(f"x;os;action;reward\n{small};i;a;1\n{large};i;b;0\n")
+    (bandit := bitbandit.LocalBandit(actions=["a", "b"], bits_per_agent=1)).learn(
+        log, context=["x", "os"]
+    )
+    assert [json.loads(each["context"])["x"] for each in bandit.policy()["contexts"]] == meant
 
 
 def test_one_odd_cell_does_not_turn_measurements_into_categories(tmp_path):
