@@ -61,8 +61,7 @@ def _scaling() -> Iterator[Row]:
         row: Row = {"N, L × K": "{:,}, {} × {}".format(*size)}
         for scheme in ("cluster", "trellis"):
             timed = Timed(partial(Ours, scheme=scheme), *size)
-            timed.rate(0.3)
-            seconds = size[0] / timed.rate(0.3)
+            seconds = size[0] / np.median([timed.rate(1e-9) for _ in range(40)][10:])
             tracemalloc.start()
             timed.rate(1e-9)
             row[scheme] = (

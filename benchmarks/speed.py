@@ -87,7 +87,7 @@ def fleets() -> Iterator[Row]:
         yield {
             "A fleet: N, L × K": "{:,}, {} × {}".format(*size),
             **{name: per_second(rates[name]) for name in (*SCHEMES, "NumPy")},
-            "Ours to NumPy": ", ".join(f"{rates[s] / rates['NumPy']:.2g}x" for s in SCHEMES),
+            "Ours to NumPy": ", ".join(f"{rates[s] / rates['NumPy']:.2f}x" for s in SCHEMES),
             "With ids, to without": ", ".join(
                 f"{rates[f'{s} ids'] / rates[s]:.2f}" for s in SCHEMES
             ),
@@ -101,7 +101,7 @@ def measure() -> Iterator[Row]:
         yield {
             "N, L × K": "{:,}, {} × {}".format(*size),
             **{name: per_second(rate) for name, rate in rates.items()},
-            "Ours to NumPy": ", ".join(f"{rates[s] / rates['NumPy']:.2g}x" for s in SCHEMES),
+            "Ours to NumPy": ", ".join(f"{rates[s] / rates['NumPy']:.2f}x" for s in SCHEMES),
             "Ours to the fastest library": ", ".join(f"{rates[s] / library:.1f}x" for s in SCHEMES),
         }
     yield from fleets()

@@ -19,10 +19,10 @@ _PRICES = np.array([1e-4, 0.004, 0.016, *(0.04 * 1.5 ** np.arange(11)), 1e3])
 _REFINEMENTS = 5
 # The length given to a cluster whose index alone would overflow the payload.
 OUT_OF_REACH = 99.0
+_NO_CAP_BITS = 99
 
 # All that agents choose by: the draws by group and action, the context of each group, and for each
 # context the even cluster's score and the caps of `exploration.py`.
-_NO_CAP_BITS = 99
 Choices = tuple[Floats, Integers, Floats, Floats]
 
 
@@ -123,12 +123,11 @@ def best_plan(
 
 
 @kernel
-def _assign(
+def _choose(
     choices: Choices, groups: Integers, lengths: Floats, price: float, out: Integers
-) -> float:
-    """Fill in each agent's cluster at this price. Returns the bits of them all."""
+) -> None:
     draws, context_of_group, evens, caps = choices
-    bits, even, unit_price = 0.0, draws.shape[1], np.float32(price)
+    even, unit_price = draws.shape[1], np.float32(price)
     shut = (lengths == OUT_OF_REACH) * -BARRED
     for agent, group in enumerate(groups):
         row, context = draws[group], context_of_group[group]
@@ -141,7 +140,25 @@ def _assign(
             net = row[action] - unit_price * min(lengths[action], most[action]) - shut[action]
             place, top = action if net > top else place, max(top, net)
         out[agent] = place
-        bits += lengths[place].item()
+
+
+@kernel
+def _assign(
+    choices: Choices, groups: Integers, lengths: Floats, price: float, out: Integers
+) -> float:
+    """Fill in each agent's cluster at this price. Returns the bits of them all."""
+    count = len(choices[0])
+    if len(groups) < count:
+        _choose(choices, groups, lengths, price, out)
+    else:
+        # Agents are in a scattered order, and large draws are read much quicker in their own.
+        of_group = np.empty(count, np.int32)
+        _choose(choices, np.arange(count).astype(groups.dtype), lengths, price, of_group)
+        for agent, group in enumerate(groups):
+            out[agent] = of_group[group]
+    bits = 0.0
+    for cluster in out:
+        bits += lengths[cluster].item()
     return bits
 
 
