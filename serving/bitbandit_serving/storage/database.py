@@ -22,6 +22,7 @@ _SLOWEST_BYTES_PER_SECOND = 10e6
 # After PostgreSQL fails to answer, calls fail at once for this long, so that queues drain.
 _REST_SECONDS = 1.0
 _TOUCH = STAMP.update().values(syncs=STAMP.c.syncs + 1)
+_COMMIT_WITHOUT_WAITING = sa.text("SET LOCAL synchronous_commit = off")
 _SCHEMA_LOCK = sa.select(sa.func.pg_advisory_xact_lock(0xB17BA2D17))
 
 
@@ -97,6 +98,8 @@ class Transaction:
             return
         if self._database.shared:
             self.writing = True
+            if not self._durable:
+                self._execute(_COMMIT_WITHOUT_WAITING, {})
             return
         if not self._database.write_lock.acquire(timeout=self.call_seconds):
             raise Unavailable("the database is busy with a long write")
