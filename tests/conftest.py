@@ -46,9 +46,12 @@ def pytest_make_collect_report(collector):
     return fail_if_skipped((yield), collector.config)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def rig(tmp_path_factory):
-    """Both services, for tests that leave them running and use bandits of their own."""
+    """Both services, for tests that leave them running and use bandits of their own.
+
+    Each file gets new ones, since the 128th bandit's headers are a byte longer.
+    """
     with running(tmp_path_factory.mktemp("services")) as services:
         yield services
 

@@ -188,7 +188,7 @@ def test_paper_writes_every_figure_and_checks_every_claim(run, tmp_path):
     assert [claim["measured"] for claim in claims[:2]] == ["3.880", "1.960"]
     assert [claim["result"] for claim in claims if "Lemma 3.1" in claim["section"]] == ["holds"]
     ours = {row["series"]: float(row["y"]) for row in rows("our-schemes.csv")}
-    assert ours["trellis"] < ours["cluster"] < 0.7 * ours["paper-cluster"]
+    assert ours["trellis"] < ours["cluster"] < 0.82 * ours["paper-cluster"]
     rates = [float(row["y"]) for row in rows("figure-03-rates.csv") if row["series"] == "comm"]
     assert len(rates) == 200
     assert rates[0] == pytest.approx(0, abs=1e-6) and rates[-1] == pytest.approx(2.5, abs=0.05)

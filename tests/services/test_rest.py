@@ -15,8 +15,7 @@ def test_both_ends_and_local_bandit_agree_on_every_round(rig):
         )
         local.reward(number, rewards)
         assert recorded["actions"] == actions == decision.actions
-        # All after the handle, whose size depends on how many bandits the rig has had.
-        assert recorded["frame_hex"].endswith(decision.frame.hex()[8:])
+        assert recorded["frame_hex"][8:] == decision.frame.hex()[8:]  # All after the handle.
         assert recorded["payload_bytes"] <= recorded["budget_bytes"] == 5
         assert sum(field["bits"] for field in recorded["fields"]) == 8 * recorded["frame_bytes"]
     assert sum(rewards) >= 38
