@@ -260,7 +260,7 @@ class LocalBandit:
     def actions_in(self, round: int) -> list[str]:
         """A kept round's actions. With ids, they are in the order that the ids first came."""
         record = self.record(round)
-        return [record.setup.actions[place] for place in record.actions.tolist()]
+        return record.setup.names_at(record.actions)
 
     def configure(self, **changes: Any) -> None:
         """Replace settings, keeping what was learned."""

@@ -14,6 +14,8 @@ from bitbandit_protocol.arrays import Floats, Integers
 
 AGENTS = ("perfect", "comm", "paper-cluster", "marginal")
 OUR_SCHEMES = ("cluster", "trellis")
+# Bits per agent, by environment.
+RATES = {"deterministic": 2.5, "block": 2.0}
 SIZE = 16
 EVEN = np.full(SIZE, 1 / SIZE)
 Key = tuple[str, str]
@@ -35,7 +37,7 @@ def settings() -> dict[Key, Experiment]:
     """Each bandit experiment by group and label."""
     thompson = {"learner": "thompson"}
     found = {}
-    for group, rate in (("deterministic", 2.5), ("block", 2.0)):
+    for group, rate in RATES.items():
         world = load_environment(f"paper-{group}")
         for agent in AGENTS:
             bits = math.log2(SIZE) if agent == "perfect" else rate

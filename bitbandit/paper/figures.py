@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bitbandit.paper.experiments import AGENTS, EVEN, OUR_SCHEMES, SIZE, Results, target_policies
+from bitbandit.paper.experiments import (
+    AGENTS,
+    EVEN,
+    OUR_SCHEMES,
+    RATES,
+    SIZE,
+    Results,
+    target_policies,
+)
 from bitbandit.simulation.environment import load_environment
 from bitbandit.theory.rate_distortion import floor_regret, information_bits, rate_distortion
 from bitbandit_decision_maker.coding.paper.policy_codebooks import cluster_policies
@@ -144,12 +152,12 @@ def _lemmas(results: Results) -> Figure:
 
 def _beside_ours(results: Results) -> Figure:
     panels = []
-    for group, bits in (("deterministic", 2.5), ("block", 2)):
+    for group, bits in RATES.items():
         keys = [(group, agent) for agent in AGENTS if agent != "marginal"]
         keys += [(f"ours, {group}", scheme) for scheme in OUR_SCHEMES]
         regrets = {key[1]: results.series(*key, "regret").sum(axis=2) for key in keys}
         curves = [_by_round(label, each.cumsum(axis=1)) for label, each in regrets.items()]
-        panels.append(Panel(f"{group.title()}, R = {bits}", "round", "cumulative regret", curves))
+        panels.append(Panel(f"{group.title()}, R = {bits:g}", "round", "cumulative regret", curves))
     caption = (
         "Our schemes, cluster and trellis, with the default learner, beside the paper's agents. "
         "perfect takes 4 bits, and paper-cluster rounds R up and pays nothing for its codebooks."

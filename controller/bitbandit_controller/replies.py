@@ -5,7 +5,6 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 from fastapi import Response
 
 from bitbandit_controller.store.endpoint import Controller
@@ -54,7 +53,7 @@ def _as_array(kept: Kept) -> Response:
 
 def _as_json(kept: Kept) -> Response:
     served = kept.served
-    names = np.array(served.setup.actions, object).take(served.actions).tolist()
+    names = served.setup.names_at(served.actions)
     ids = {"ids": served.ids.names} if served.ids else {}
     age = {"age_seconds": age_seconds(kept.decided_at)}
     return json_reply({"round": served.number, "actions": names} | ids | age)

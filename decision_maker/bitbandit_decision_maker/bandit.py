@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from bitbandit_decision_maker.coding.guarding import Guarding
-from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput, Scheme
+from bitbandit_decision_maker.coding.scheme import FALLBACK_FOR_ALL, Encoded, EncoderInput, Scheme
 from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.registry import BUILT_IN, Registry
@@ -53,7 +53,7 @@ from bitbandit_protocol.roster import RoundIds
 compile_all(kernel)
 _FEWEST_SIZES, _REMEMBERED_SIZES = 3, 15
 AGENTS_IF_UNKNOWN = 1000
-_FALLBACK_FOR_ALL, _NOBODY_MOVES = Encoded(Kind.RAW, b""), Encoded(Kind.MOVES, b"")
+_NOBODY_MOVES = Encoded(Kind.MOVES, b"")
 
 
 class Bandit:
@@ -294,7 +294,7 @@ class Bandit:
         if beliefs.barred is not None:
             return Guarding(given, beliefs.barred, beliefs.contexts.of_agent).frame(self.scheme)
         if not shared.allowance_bytes:
-            return _NOBODY_MOVES if beliefs.steadiness else _FALLBACK_FOR_ALL
+            return _NOBODY_MOVES if beliefs.steadiness else FALLBACK_FOR_ALL
         return self.scheme.encode(given)
 
     def reward(self, record: Round, said: Said, now: float) -> list[Evidence]:

@@ -121,10 +121,11 @@ class Controller(DurableEndpoint):
         with self.access.locked(handle) as transaction:
             if not round_store.due_notices(transaction, handle, math.inf):
                 return
-            held = self.access.registry.get(transaction, handle)
-            round_store.shorten_waits(transaction, handle, now + held.setup.reward_wait_seconds)
+            holdings = self.access.holdings(transaction, handle)
+            wait_seconds = holdings.held.setup.reward_wait_seconds
+            round_store.shorten_waits(transaction, handle, now + wait_seconds)
             for number in round_store.due_notices(transaction, handle, now):
-                kept = round_store.load(StoredHoldings(transaction, held), number)
+                kept = round_store.load(holdings, number)
                 reports = kept.served.wait_ends()
                 round_store.save_outcome(transaction, kept, now)
                 reporting.queue(transaction, kept.served, reports, number)

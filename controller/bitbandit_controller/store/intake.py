@@ -9,7 +9,6 @@ from bitbandit_controller.served_round import ServedRound
 from bitbandit_controller.store import agents, answers, reporting, round_store
 from bitbandit_controller.store.access import LOCKS, Access
 from bitbandit_controller.store.early import EarlyMessages
-from bitbandit_controller.store.holdings import StoredHoldings
 from bitbandit_controller.store.registry import WAY_OUT
 from bitbandit_controller.store.round_store import Kept
 from bitbandit_controller.store.tables import PARTS
@@ -154,9 +153,8 @@ class Intake:
             ExitStack() as outer,
             self.access.locked(handle := header.citation.handle) as transaction,
         ):
-            holdings = StoredHoldings(
-                transaction, held := self.access.registry.get(transaction, handle)
-            )
+            holdings = self.access.holdings(transaction, handle)
+            held = holdings.held
             try:
                 placed = held.receiver.place(header, frame, holdings)
                 if held.setup.external and not isinstance(placed, int):

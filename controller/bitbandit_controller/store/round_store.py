@@ -45,7 +45,7 @@ _UPDATE_REWARDS = updating(outcomes, _KEYS, "complete", "rewards")
 _IS_DUE = outcomes.c.notice_at <= sa.bindparam("now")
 _DUE_HANDLES = sa.select(outcomes.c.handle).where(_IS_DUE).distinct()
 _DUE = sa.select(outcomes.c.number).where(_IS_DUE, filtering(outcomes, "handle"))
-_ENDS_LATER = (outcomes.c.notice_at > sa.bindparam("latest")) & (filtering(outcomes, "handle"))
+_ENDS_LATER = (outcomes.c.notice_at > sa.bindparam("latest")) & filtering(outcomes, "handle")
 _TOO_LONG = sa.select(outcomes.c.number).where(_ENDS_LATER).limit(1)
 _SHORTEN = outcomes.update().where(_ENDS_LATER).values(notice_at=sa.bindparam("latest"))
 _QUEUED = sa.exists().where(

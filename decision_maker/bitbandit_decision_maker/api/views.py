@@ -4,8 +4,6 @@ from base64 import b64encode
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
-
 from bitbandit_decision_maker.analysis.frame_fields import frame_fields
 from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER
 from bitbandit_decision_maker.round.meter import Meter
@@ -95,7 +93,7 @@ def round_detail(session: Session, number: int, key_for: KeyOfSite) -> View:
     delivered = queued is None and not record.withdrawn
     key = key_for(record.setup.controller)
     return round_view(record, delivered, key_for) | {
-        "actions": np.array(record.setup.actions, object).take(record.actions).tolist(),
+        "actions": record.setup.names_at(record.actions),
         "ids": record.ids and record.ids.names,
         "frame_hex": sealed_frame(record, key).hex(),
         "fields": frame_fields(record, key.tag_bytes),

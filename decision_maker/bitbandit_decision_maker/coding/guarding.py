@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bitbandit_decision_maker.coding.cluster.encoder import ClusterScheme
-from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput, Scheme
+from bitbandit_decision_maker.coding.scheme import FALLBACK_FOR_ALL, Encoded, EncoderInput, Scheme
 from bitbandit_decision_maker.coding.trellis.encoder import TrellisScheme
 from bitbandit_protocol.arrays import Flags, Integers
 from bitbandit_protocol.errors import Invalid
@@ -32,7 +32,6 @@ from bitbandit_protocol.payloads.shares import Shares
 _TRIES = 4
 # Masks over the actions may take this share of the allowance.
 _MASKS_SHARE = 1 / 3
-_FALLBACK_FOR_ALL = Encoded(Kind.RAW, b"")
 
 
 class _Frame(NamedTuple):
@@ -160,7 +159,7 @@ class Guarding:
         sent = np.full(shared.agents, common)
         patches = Patch(common, sent == common), *self._patches(sent)
         guard = replace(self._masks(np.zeros(len(merits), np.bool_)), patches=patches)
-        options = [_FALLBACK_FOR_ALL]
+        options = [FALLBACK_FOR_ALL]
         if (
             len(packed := guard.pack(shared.setup)) <= shared.allowance_bytes
             and len(patches) <= MOST_PATCHES

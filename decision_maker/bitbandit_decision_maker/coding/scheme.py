@@ -40,6 +40,9 @@ class Encoded:
     uncharged: Codebook | None = None
 
 
+FALLBACK_FOR_ALL = Encoded(Kind.RAW, b"")
+
+
 class Scheme(ABC):
     """One object serves every bandit, so what it must remember goes in `Encoded.memory`."""
 

@@ -52,10 +52,8 @@ class Evidence:
         counts: Floats
         width = int(actions.max(initial=0)) + 1
         if len(table) * width < len(sums) * (1 if len(sums) < _MANY else 4):
-            cells = (each.astype(np.int32, copy=False) for each in (of_agent, actions))
-            totals = _by_cell(
-                next(cells), next(cells), np.ascontiguousarray(sums), len(table), width
-            )
+            of_agent, actions = (each.astype(np.int32, copy=False) for each in (of_agent, actions))
+            totals = _by_cell(of_agent, actions, np.ascontiguousarray(sums), len(table), width)
             used = totals[:, 0].nonzero()[0]
             counts, sums, squares = np.ascontiguousarray(totals[used].T)
             of_agent, actions = np.divmod(used, width)

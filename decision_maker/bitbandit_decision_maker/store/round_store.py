@@ -87,7 +87,7 @@ _DUE = (
     .order_by(outcomes.c.due_at)
     .limit(_SETTLED_AT_ONCE)
 )
-_ENDS_LATER = (outcomes.c.due_at > sa.bindparam("latest")) & (filtering(outcomes, "handle"))
+_ENDS_LATER = (outcomes.c.due_at > sa.bindparam("latest")) & filtering(outcomes, "handle")
 _TOO_LONG = sa.select(outcomes.c.number).where(_ENDS_LATER).limit(1)
 _SHORTEN = outcomes.update().where(_ENDS_LATER).values(due_at=sa.bindparam("latest"))
 _UNLEARNED = (

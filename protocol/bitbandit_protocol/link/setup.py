@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bitbandit_protocol import limits
+from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.codes.bits import BitReader, BitWriter
 from bitbandit_protocol.codes.budget import as_decimal, budget_bytes
 from bitbandit_protocol.codes.masks import read_mask, write_mask
@@ -19,8 +20,8 @@ from bitbandit_protocol.link.checks import digest
 LONGEST_WINDOW_BITS = 16
 _MOST_DECIMAL_PLACES = 350
 _DEFAULT_KEEP_ROUNDS = 100_000
-# 10 bits for rounds of up to 1,024 agents, 9 up to 2,048, and 8 above.
 _DEFAULT_NOTICE_MS = 300_000
+# 10 bits for rounds of up to 1,024 agents, 9 up to 2,048, and 8 above.
 _DEFAULT_WINDOW_BITS = (20, 8, 10)
 
 
@@ -101,6 +102,10 @@ class Setup:
     def controller_ends_wait(self) -> bool:
         """Whether reports may be lost or held back. Then only the controller knows who had none."""
         return (self.external or bool(self.reward_bits_per_agent)) and not self.format_one
+
+    def names_at(self, positions: Integers) -> list[str]:
+        names: list[str] = np.array(self.actions, object).take(positions).tolist()
+        return names
 
     def allowance_bytes(self, agents: int, header_bytes: int) -> int:
         """The longest payload for a round: the budget, or what the frame cap leaves of it."""
