@@ -15,10 +15,10 @@ import numpy as np
 from paho.mqtt.client import CallbackAPIVersion, Client
 
 from benchmarks.rig import Row, peak_megabytes, services
-from bitbandit_controller.in_memory import MemoryController
 from bitbandit_protocol.link.tags import LinkKey
 from bitbandit_serving.link.signals import Presence, is_presence, is_receipt, receipt
 from tests.broker import Mosquitto, service
+from tests.memory_controller import MemoryController
 
 BANDIT = {"name": "b", "actions": list(range(16)), "bits_per_agent": 2}
 ROUNDS = 3000

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bitbandit import LocalBandit
+from tests.two_ends import LocalBandit
 
 
 def gain_with_bars(scheme, seed, barring, shape="one best", rounds=100):

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bitbandit_controller.in_memory import MemoryController
 from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.round_request import RoundRequest
@@ -12,6 +11,7 @@ from bitbandit_protocol.errors import MissingState
 from bitbandit_protocol.link.control import SetupFrame
 from bitbandit_protocol.link.reports import Report
 from bitbandit_protocol.rest.settings import Settings
+from tests.memory_controller import MemoryController
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Which rounds may be dropped. Both services and `LocalBandit` go by this one rule."""
+"""Which rounds may be dropped. Both services go by this one rule."""
 
 import math
 from collections.abc import Iterable

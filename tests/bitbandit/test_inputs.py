@@ -12,10 +12,11 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from bitbandit import AsyncClient, Client, Invalid, LocalBandit
+from bitbandit import AsyncClient, Client, Invalid
 from bitbandit.cli.main import main
 from bitbandit_decision_maker.request.contexts import ContextTable
 from tests.logs import command
+from tests.two_ends import LocalBandit
 
 SETTINGS = {"actions": ["a"], "bits_per_agent": 1, "seed": 1}
 COMPOSED, DECOMPOSED = (

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import bitbandit
-from bitbandit import LocalBandit
 from bitbandit_decision_maker.request.contexts import ContextTable
+from tests.two_ends import LocalBandit
 
 
 def thompson(**settings):

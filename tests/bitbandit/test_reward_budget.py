@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from bitbandit import Invalid, LocalBandit
+from bitbandit import Invalid
 from bitbandit_decision_maker.request.contexts import ContextTable
+from tests.two_ends import LocalBandit
 from tests.valued_rewards import HEADER_BYTES, WORLDS, regret
 
 
@@ -30,7 +31,7 @@ def test_many_calls_share_one_budget(cap):
         assert bandit.meter.reports == 0
         bandit.reward(1, rewards[start : start + 10], range(start, start + 10))
     assert (bandit.rewards_counted, bandit.reward_sum) == (1000, pytest.approx(rewards.sum()))
-    assert bandit._controller.rounds[1].spending.payload_bytes <= 63
+    assert bandit._kept.served[1].spending.payload_bytes <= 63
     assert bandit.meter.report_bytes <= (cap or 63 + HEADER_BYTES) * bandit.meter.reports
     assert 200 < bandit.decision_maker.learner.action_pulls().sum() < 700
 
@@ -52,7 +53,7 @@ def test_rewards_after_the_wait_replace_defaults_in_the_totals_whether_or_not_th
         200,
         pytest.approx(rewards[:110].sum() + 45),
     )
-    assert bandit._controller.rounds[1].spending.payload_bytes <= 25 * bits
+    assert bandit._kept.served[1].spending.payload_bytes <= 25 * bits
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,9 @@ import sys
 import numpy as np
 import pytest
 
-from bitbandit import Client, Conflict, Invalid, LocalBandit, Pruned
+from bitbandit import Client, Conflict, Invalid, Pruned
 from tests.logs import command
+from tests.two_ends import LocalBandit
 
 MEANS = 0.1 + 0.7 * np.eye(4)
 CASES = {
@@ -129,7 +130,20 @@ def test_rounds_with_no_rewards_do_not_pile_up(delivery):
     bandit = LocalBandit(actions=range(4), bits_per_agent=2, delivery=delivery, keep_rounds=10)
     for _ in range(200):
         bandit.decide(range(20), ids=range(20))
-    held = bandit._rounds, bandit._waiting, bandit._controller.states, bandit._controller._batches
+    held = bandit._kept.records, bandit._kept.served, bandit._kept.waits
     assert max(map(len, held)) < 50
     with pytest.raises(Pruned):
         bandit.reward(150, [1], ids=[0])
+
+
+@pytest.mark.parametrize("delivery", ["push", "external"])
+def test_a_fleet_that_keeps_one_round_plays_on_from_its_file(tmp_path, delivery):
+    bandit = LocalBandit(actions=range(4), bits_per_agent=1, delivery=delivery, keep_rounds=1)
+    contexts, ids = np.arange(40) % 4, range(40)
+    for _ in range(10):
+        decision = bandit.decide(contexts, ids)
+        bandit.reward(decision.round, decision.action_indices == contexts, ids=ids)
+    bandit.decide(contexts, ids)
+    bandit.save(tmp_path / "fleet")
+    loaded = LocalBandit.load(tmp_path / "fleet")
+    assert loaded.decide(contexts, ids).frame == bandit.decide(contexts, ids).frame

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bitbandit import Client, Invalid, LocalBandit
+from bitbandit import Client, Invalid
 from tests.carried import Carried
 from tests.catalogues import gain_with_bars, regret_after_replacing, shop_regret
+from tests.two_ends import LocalBandit
 
 DRINKS = {"actions": ["water", "wine"], "bits_per_agent": 1, "fallback_action": "water", "seed": 0}
 

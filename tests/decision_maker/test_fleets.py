@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 import bitbandit
-from bitbandit import Invalid, LocalBandit
+from bitbandit import Invalid
 from bitbandit.simulation.environment import load_environment
 from bitbandit_decision_maker.round import enrolment
 from bitbandit_decision_maker.round.in_flight import InFlight
 from bitbandit_decision_maker.steadiness import Steadiness
 from bitbandit_protocol.link.frames import Header, Kind
 from tests import lossy
+from tests.two_ends import LocalBandit
 
 BLOCK = load_environment("paper-block")
 both_schemes = pytest.mark.parametrize("scheme", ["cluster", "trellis"])

@@ -4,13 +4,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bitbandit
-from bitbandit import LocalBandit
 from bitbandit.simulation.environment import load_environment
 from bitbandit_decision_maker.registry import BUILT_IN
 from bitbandit_decision_maker.request.contexts import ContextTable
 from tests.data import play, share_best, shared
 from tests.labelled_rows import DATASETS, labelled_rows, one_pass
 from tests.player import Ours
+from tests.two_ends import LocalBandit
 
 both_schemes = pytest.mark.parametrize("scheme", ["cluster", "trellis"])
 

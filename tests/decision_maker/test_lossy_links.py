@@ -3,7 +3,6 @@ import pytest
 
 import bitbandit
 from bitbandit.simulation.environment import load_environment
-from bitbandit_controller.in_memory import MemoryController
 from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.round_request import RoundRequest
@@ -12,6 +11,7 @@ from bitbandit_protocol.link.frames import Header
 from bitbandit_protocol.link.reports import Said
 from bitbandit_protocol.rest.settings import Settings
 from tests import lossy
+from tests.memory_controller import MemoryController
 
 WORLD = load_environment("paper-deterministic")
 pytestmark = pytest.mark.parametrize("scheme", ["cluster", "trellis"])

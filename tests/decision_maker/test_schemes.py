@@ -11,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bitbandit import LocalBandit
-from bitbandit_controller.in_memory import MemoryController
 from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.registry import BUILT_IN
 from bitbandit_decision_maker.request.contexts import Contexts
@@ -23,6 +22,7 @@ from bitbandit_protocol.link.reports import Said
 from bitbandit_protocol.payloads.decoding import unpack_state
 from bitbandit_protocol.rest.settings import Settings
 from tests.data import play, share_best
+from tests.memory_controller import MemoryController
 
 SIZES = st.lists(st.integers(1, 5) | st.integers(1, 700), min_size=1, max_size=4)
 BITS = st.sampled_from([0.01, 0.05, 0.25, 1, 1.1, 2, 2.5, 3.5, 9]) | st.floats(0.001, 8)

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bitbandit_controller.in_memory import MemoryController
 from bitbandit_controller.served_round import ServedRound
 from bitbandit_protocol.errors import Invalid, MissingState
 from bitbandit_protocol.link.control import RetireFrame, SetupFrame
@@ -15,6 +14,7 @@ from bitbandit_protocol.link.setup import Setup, StateKind
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
 from bitbandit_protocol.payloads.codebook import Centroid, Codebook
 from bitbandit_protocol.payloads.decoding import unpack_state
+from tests.memory_controller import MemoryController
 from tests.protocol import format_one_writers
 
 _B = Setup(1, 5, 0, 1, "b", "c", 7, tuple("01234567"), StateKind.CODEBOOK, 3.0)

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bitbandit_controller.in_memory import MemoryController
 from bitbandit_controller.served_round import ServedRound
 from bitbandit_protocol.errors import Invalid, MissingState, Truncated
 from bitbandit_protocol.limits import MAX_AGENTS
@@ -17,6 +16,7 @@ from bitbandit_protocol.link.setup import Setup, StateKind
 from bitbandit_protocol.payloads.decoding import decode, first_state
 from bitbandit_protocol.payloads.raw import write_raw
 from bitbandit_protocol.payloads.shared_round import SharedRound
+from tests.memory_controller import MemoryController
 
 
 def setup_with(actions=32, **fields):

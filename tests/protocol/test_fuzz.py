@@ -5,7 +5,6 @@ from random import Random
 
 import pytest
 
-from bitbandit_controller.in_memory import MemoryController
 from bitbandit_controller.store.endpoint import Controller
 from bitbandit_protocol.errors import Invalid, Refusal, Unauthorized
 from bitbandit_protocol.link.frames import Kind
@@ -16,6 +15,7 @@ from bitbandit_protocol.payloads.codebook import Codebook
 from bitbandit_protocol.payloads.decoding import decode, first_state
 from bitbandit_protocol.payloads.shared_round import SharedRound
 from tests.fuzzer import Tally, corpus, damaged, fuzz, mutated, resealed
+from tests.memory_controller import MemoryController
 
 
 @pytest.fixture(scope="module")

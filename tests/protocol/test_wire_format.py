@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 import pytest
 
-from bitbandit_controller.in_memory import MemoryController
 from bitbandit_protocol.codes.randomness import word
 from bitbandit_protocol.codes.range_code import Code, Interval, read_symbols
 from bitbandit_protocol.errors import Refusal
@@ -24,6 +23,7 @@ from bitbandit_protocol.link.parts import Part, whole_of
 from bitbandit_protocol.link.reading import read_frame
 from bitbandit_protocol.link.reports import Report
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey, binding
+from tests.memory_controller import MemoryController
 from tests.protocol import wire_vectors
 
 TEXT = wire_vectors.PATH.read_text(encoding="utf-8")

@@ -54,19 +54,6 @@ class MemoryController:
         receiver.setups = [*(each for each in receiver.setups if each.version in used), frame.setup]
         receiver.highest_known = max(receiver.highest_known, frame.current_round)
 
-    def resume(self, setups: list[Setup], last_round: int, roster: Roster | None) -> None:
-        """Take up where another left off. The caller then gives it the rounds and states."""
-        self.receiver = Receiver(setups, last_round)
-        if roster:
-            self._roster = Roster.begun(roster.mark.generation)
-            self._roster.grow_to(roster.mark, roster.batches(setups[0].handle))
-
-    def drop(self, number: int) -> None:
-        del self.rounds[number]
-        self.states.pop(number, None)
-        self._versions.pop(number, None)
-        self._members.pop(number, None)
-
     def state(self, setup: Setup, number: int) -> State | None:
         return self.states[number] if self._versions.get(number) == setup.version else None
 
