@@ -15,7 +15,6 @@ import numpy as np
 
 from bitbandit_decision_maker.coding.guarding import Guarding
 from bitbandit_decision_maker.coding.scheme import FALLBACK_FOR_ALL, Encoded, EncoderInput, Scheme
-from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.registry import BUILT_IN, Registry
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
@@ -37,7 +36,6 @@ from bitbandit_decision_maker.round.room import Room, Waiting
 from bitbandit_decision_maker.round.setups import Identity, check_cap, setup_from
 from bitbandit_decision_maker.steadiness import Steadiness
 from bitbandit_protocol.arrays import Flags, Floats
-from bitbandit_protocol.codes.compilable import compile_all
 from bitbandit_protocol.codes.randomness import Purpose
 from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.link.control import StateFrame
@@ -50,7 +48,6 @@ from bitbandit_protocol.payloads.shared_round import SharedRound, State
 from bitbandit_protocol.rest.settings import Settings
 from bitbandit_protocol.roster import RoundIds
 
-compile_all(kernel)
 _FEWEST_SIZES, _REMEMBERED_SIZES = 3, 15
 AGENTS_IF_UNKNOWN = 1000
 _NOBODY_MOVES = Encoded(Kind.MOVES, b"")
@@ -163,7 +160,7 @@ class Bandit:
         barred: Flags | None = None,
     ) -> RoundBeliefs:
         in_flight, probing = (
-            self.in_flight.plays[self.live],
+            self.in_flight.plays.take(self.live),
             self.ledger.reporting.may_hide_failures,
         )
         return RoundBeliefs(

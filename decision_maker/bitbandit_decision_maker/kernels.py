@@ -5,13 +5,19 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import typeof_impl
+
+from bitbandit_protocol.codes.compilable import Compilable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function) -> Function:
-    """Compile with Numba, cache on disk, and release the GIL so that other requests go on."""
-    jit = partial(numba.njit, nogil=True, fastmath=True, error_model="numpy")
+def kernel(function: Function, fastmath: bool = True) -> Function:
+    """Compile with Numba, cache on disk, and release the GIL so that other requests go on.
+
+    With `fastmath`, sums may be reordered, and no value may be NaN.
+    """
+    jit = partial(numba.njit, nogil=True, fastmath=fastmath, error_model="numpy")
     try:
         return cast(Function, jit(cache=True)(function))
     except RuntimeError:
@@ -19,6 +25,14 @@ def kernel(function: Function) -> Function:
         return cast(Function, jit(cache=False)(function))
 
 
+exact_kernel = partial(kernel, fastmath=False)
+
+
 def inlined(function: Function) -> Function:
     """A part of a kernel, compiled into its caller."""
     return cast(Function, numba.njit(inline="always")(function))
+
+
+# The protocol's functions are compiled too, and a kernel may call them.
+Compilable.compile_with(exact_kernel)
+typeof_impl.register(Compilable)(lambda function, _: numba.typeof(function.__call__))

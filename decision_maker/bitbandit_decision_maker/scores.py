@@ -13,7 +13,7 @@ BARRED = np.float32(-1e12)
 LEAST_ALLOWED = BARRED / 2
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Scores:
     """Posterior draws, in float32, for groups of like agents. Columns are the live actions."""
 
@@ -80,7 +80,7 @@ def draw_groups(contexts: Contexts, most_groups: int) -> tuple[Integers, Integer
 
     Returns the group of each agent and the context of each group.
     """
-    agents = len(contexts)
+    agents = len(contexts.of_agent)
     if agents <= most_groups:
         return np.arange(agents, dtype=np.int32), contexts.of_agent
     sizes = np.maximum(1, contexts.counts * most_groups // agents).astype(np.int32)

@@ -59,6 +59,6 @@ class Steadiness:
         slots = self.slots
         if slots is None or len(slots) != groups:
             slots = np.arange(groups)
-        phases = strides(self.key, int(slots[-1]) + 1, SCALE_BITS).take(slots)
+        phases = strides(np.uint64(self.key), int(slots[-1]) + 1, SCALE_BITS).take(slots)
         epochs = phases + int(_REDRAWS * math.log2(self.round) * SCALE) >> SCALE_BITS
         return draws(self.key, epochs * MAX_IDS + slots)

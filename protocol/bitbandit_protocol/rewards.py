@@ -1,5 +1,6 @@
 """A round's rewards as one array, with NaN for an agent who has none yet."""
 
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from bitbandit_protocol.arrays import Flags, Floats, Integers
+from bitbandit_protocol.codes.compilable import compilable
 from bitbandit_protocol.errors import Conflict, Invalid
 from bitbandit_protocol.limits import MAX_REWARD_MAGNITUDE
 from bitbandit_protocol.plain import flat, scalar
 from bitbandit_protocol.roster import IdList, RoundIds, checked_ids
 
 RewardList = Iterable[Any]
+_LARGEST = sys.float_info.max
 _REWARD_TYPES = {int, float, bool, type(None)}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class GivenRewards:
     """A caller's rewards: one for each agent, or for those at `agents`, or for those with `ids`.
 
@@ -71,6 +74,8 @@ def _numbers(rewards: RewardList) -> Floats:
         values = np.array(given, np.float64)
     except OverflowError:
         raise Invalid(f"a reward is not within ±{MAX_REWARD_MAGNITUDE:g}") from None
+    if not _outside_count(values, -_LARGEST, _LARGEST) + missing_count(values):
+        return values
     for place in (~np.isfinite(values)).nonzero()[0].tolist():
         if given[place] is not None:
             raise Invalid(
@@ -110,10 +115,9 @@ def _agent(place: int, ids: RoundIds | None) -> str:
 
 
 def check_range(rewards: Floats, unbounded: bool, ids: RoundIds | None = None) -> None:
-    least, most = (-MAX_REWARD_MAGNITUDE, MAX_REWARD_MAGNITUDE) if unbounded else (0, 1)
-    outside = (rewards < least) | (rewards > most)
-    if np.count_nonzero(outside):
-        agent = outside.argmax()
+    least, most = (-MAX_REWARD_MAGNITUDE, MAX_REWARD_MAGNITUDE) if unbounded else (0.0, 1.0)
+    if _outside_count(rewards, least, most):
+        agent = ((rewards < least) | (rewards > most)).argmax()
         whose = f"at position {agent}" if ids is None else f"of {_agent(int(agent), ids)}"
         hint = "" if unbounded else '; for other rewards use reward_model "gaussian"'
         raise Invalid(
@@ -121,6 +125,12 @@ def check_range(rewards: Floats, unbounded: bool, ids: RoundIds | None = None) -
         )
 
 
+@compilable
+def _outside_count(rewards: Floats, least: float, most: float) -> int:
+    return int(np.count_nonzero((rewards < least) | (rewards > most)))
+
+
+@compilable
 def missing_count(rewards: Floats) -> int:
     return int(np.count_nonzero(np.isnan(rewards)))
 

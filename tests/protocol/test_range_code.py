@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from bitbandit_protocol.codes.compilable import compile_all
+from bitbandit_protocol.codes.compilable import Compilable
 from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.codes.range_code import (
     Code,
@@ -111,7 +111,7 @@ def outcomes_before_and_after_compiling():
     import numba
 
     uncompiled = outcomes()
-    compile_all(numba.njit)
+    Compilable.compile_with(numba.njit)
     return uncompiled, outcomes()
 
 

@@ -15,7 +15,7 @@ from bitbandit_protocol.payloads.shared_round import SharedRound
 from bitbandit_protocol.rest.settings import Settings
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class EncoderInput:
     """An encoder asks for draws or for the policy, and only what it asks for is computed.
 
@@ -31,7 +31,7 @@ class EncoderInput:
     steadiness: Steadiness | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Encoded:
     kind: Kind
     payload: bytes

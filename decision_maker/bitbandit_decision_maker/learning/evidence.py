@@ -5,15 +5,15 @@ from typing import Self
 
 import numpy as np
 
-from bitbandit_decision_maker.kernels import kernel
+from bitbandit_decision_maker.kernels import exact_kernel
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
 from bitbandit_protocol.arrays import Flags, Floats, Integers
 
-# From this many rewards on, summing by cell pays even if it saves few entries.
-_MANY = 100_000
+# Rewards are summed by cell if there are fewer cells than this for each reward.
+_CELLS_A_REWARD = 4
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Evidence:
     """Parallel arrays, one entry for some rewards of one context and action. Cells may repeat.
 
@@ -43,28 +43,16 @@ class Evidence:
         replacing: float | None = None,
     ) -> Self:
         """From one reward for each agent, NaN for none. They may replace a default that counted."""
-        of_agent, table = contexts.of_agent, contexts.table
-        if np.count_nonzero(missing := np.isnan(rewards)):
-            given = ~missing
-            of_agent, actions, rewards = of_agent[given], actions[given], rewards[given]
-        origin = float(rewards.mean()) if unbounded and len(rewards) else 0.0
-        sums: Floats = rewards - origin if origin else rewards
-        counts: Floats
-        width = int(actions.max(initial=0)) + 1
-        if len(table) * width < len(sums) * (1 if len(sums) < _MANY else 4):
-            of_agent, actions = (each.astype(np.int32, copy=False) for each in (of_agent, actions))
-            totals = _by_cell(of_agent, actions, np.ascontiguousarray(sums), len(table), width)
-            used = totals[:, 0].nonzero()[0]
-            counts, sums, squares = np.ascontiguousarray(totals[used].T)
-            of_agent, actions = np.divmod(used, width)
-        else:
-            counts, squares = np.ones(len(sums)), sums * sums
+        given = rewards[~np.isnan(rewards)] if unbounded else ()
+        origin = float(np.mean(given)) if len(given) else 0.0
+        table, actions = contexts.table, actions.astype(np.int32, copy=False)
+        cells, columns = _entries(contexts.of_agent, actions, rewards, len(table), origin)
+        counts, sums, squares = columns[0], columns[1], columns[2]
         if replacing is not None:
             old = replacing - origin
             counts, sums, squares = 0 * counts, sums - counts * old, squares - counts * old**2
-        of_agent, actions = of_agent.astype(np.int32), actions.astype(np.int32)
         return cls(
-            round_number, table, of_agent, actions, counts, sums, squares, origin, round_number > 0
+            round_number, table, cells[0], cells[1], counts, sums, squares, origin, round_number > 0
         )
 
     @property
@@ -108,15 +96,27 @@ class Evidence:
         return sums, self.squares + shift * (self.sums + sums)
 
 
-@kernel
-def _by_cell(
-    contexts: Integers, actions: Integers, rewards: Floats, rows: int, width: int
-) -> Floats:
-    """Each cell's count, sum and sum of squares."""
-    totals = np.zeros((rows * width, 3))
+@exact_kernel
+def _entries(
+    contexts: Integers, actions: Integers, rewards: Floats, rows: int, origin: float
+) -> tuple[Integers, Floats]:
+    """The entries' contexts and actions; and their counts, sums and squares."""
+    width = actions.max() + 1 if len(actions) else 1
+    by_cell = rows * width < _CELLS_A_REWARD * len(rewards)
+    totals, used = np.zeros((rows * width if by_cell else len(rewards), 3)), 0
     for agent, reward in enumerate(rewards):
-        cell = contexts[agent] * width + actions[agent]
-        totals[cell, 0] += 1
-        totals[cell, 1] += reward
-        totals[cell, 2] += reward * reward
-    return totals
+        if not np.isnan(reward):
+            place = contexts[agent] * width + actions[agent] if by_cell else agent
+            used += totals[place, 0] == 0
+            totals[place, 0] += 1
+            totals[place, 1] += reward - origin
+            totals[place, 2] += (reward - origin) ** 2
+    cells, columns, entry = np.empty((2, used), np.int32), np.empty((3, used)), 0
+    for place in range(len(totals)):
+        if totals[place, 0]:
+            cells[0, entry] = place // width if by_cell else contexts[place]
+            cells[1, entry] = place % width if by_cell else actions[place]
+            for statistic in range(3):
+                columns[statistic, entry] = totals[place, statistic]
+            entry += 1
+    return cells, columns

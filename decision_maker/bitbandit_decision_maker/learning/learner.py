@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.learning.draws import Belief, drawn_scores
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.fading import Fading
@@ -134,8 +135,7 @@ class Learner(ABC):
         """
         belief, rations = self.belief(contexts.table, live, round_number), None
         if in_flight is not None:
-            first_trial = _FIRST_TRIAL_AGENTS + len(contexts) / len(live)
-            rations = first_trial + _IN_FLIGHT_PER_REWARD * self.action_pulls()[live] - in_flight
+            rations = _rations(self.action_pulls().take(live), in_flight, len(contexts))
         return drawn_scores(contexts, belief, key, self.most_groups(live), rations, steadiness)
 
     def as_evidence(self, live: Integers, round_number: int) -> Evidence:
@@ -170,3 +170,11 @@ class Learner(ABC):
     @staticmethod
     def most_groups(live: Integers) -> int:
         return min(_MOST_GROUPS, _MOST_DRAWS // len(live))
+
+
+@kernel
+def _rations(pulls: Floats, in_flight: Floats, agents: int) -> Floats:
+    rations: Floats = (
+        _FIRST_TRIAL_AGENTS + agents / len(pulls) + _IN_FLIGHT_PER_REWARD * pulls - in_flight
+    )
+    return rations

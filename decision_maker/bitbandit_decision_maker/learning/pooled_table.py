@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.learning import pooling
 from bitbandit_decision_maker.learning.change import (
     WATCH_COLUMNS,
@@ -28,6 +29,7 @@ from bitbandit_protocol.arrays import Flags, Floats, Integers
 # The prior's weight is fitted to this many cells, or this many contexts if that is more.
 _PANEL_CELLS = 2048
 PANEL_CONTEXTS = 48
+_FIRST_ROWS = np.arange(1, _PANEL_CELLS + 1, dtype=np.int32)
 # Unbounded rewards are often skewed, so their draws are wider.
 _UNBOUNDED_NARROWING = 0.65
 # A mean that is closer to 1 than this may hope for only part of the way there, down to half.
@@ -43,6 +45,7 @@ class PooledTable(TabularLearner):
         super().__init__(unbounded)
         self._pool: Floats = np.zeros((len(pooling.PRIOR_WEIGHTS), 2, 0))
         self._watches = np.zeros((len(self.table), WATCH_COLUMNS))
+        self._narrowing = _UNBOUNDED_NARROWING if unbounded else NARROWING
         self._likeness: Likeness | None = None
         # The last round whose evidence each row has forgotten.
         self._forgotten_through = np.zeros(len(self.table), np.int64)
@@ -90,49 +93,35 @@ class PooledTable(TabularLearner):
         self._learn_rows(self._rows_made(evidence.table), evidence)
 
     def _learn_rows(self, rows: Integers, evidence: Evidence) -> None:
-        if evidence.played and not evidence.counts.all():
+        if evidence.played and np.count_nonzero(evidence.counts) < len(evidence.counts):
             # A late reward cannot replace a default that has been forgotten.
             remembered = self._forgotten_through[rows] < evidence.round
             evidence = evidence.only(remembered[evidence.contexts])
-        columns, actions = self._faded(rows, evidence), evidence.actions
-        cell_rows = rows.take(evidence.contexts)
-        pulls_before = self.table[cell_rows, PULLS, actions]
-        self._add(cell_rows, actions, columns)
-        if not evidence.played:
-            return
-        least_variance = pooling.LEAST_NOISE * self.scale.deviation**2 * self.unbounded
-        entries = evidence.contexts, actions, columns, pulls_before
-        if len(changed := changed_rows(self.table, self._watches, rows, *entries, least_variance)):
+        columns = self._faded(rows, evidence)
+        least_variance = pooling.LEAST_NOISE * self.scale.deviation**2 if self.unbounded else 0.0
+        entries = rows, evidence.contexts, evidence.actions, columns
+        state = self.table, self._pool, self._watches
+        if len(changed := _add_and_watch(*state, *entries, evidence.played, least_variance)):
             self._forget(rows[changed])
             self._note_change(evidence.round, len(changed))
 
     def _note_change(self, round_number: int, contexts: int) -> None:
         self.changes = [*self.changes[1 - _KEPT_CHANGES :], [round_number, contexts]]
 
-    def _add(self, rows: Integers, actions: Integers, columns: Floats) -> None:
-        pooling.add_pooled(self.table, self._pool, rows, actions, columns)
-
     def _rescale(self, rows: Integers, factors: Floats) -> None:
         self._pool -= pooling.pooled_sums(self.table[rows])
         super()._rescale(rows, factors)
         self._pool += pooling.pooled_sums(self.table[rows])
 
-    def _units(self) -> Floats:
+    def _units(self) -> pooling.Units:
         """What a posterior's 0 and 1 stand for, about the scale's origin."""
-        return np.array([self.scale.mean, self.scale.deviation] if self.unbounded else [0.0, 1.0])
+        return (self.scale.mean, self.scale.deviation) if self.unbounded else (0.0, 1.0)
 
-    def _posteriors(
-        self, rows: Integers, live: Integers, round_number: int
-    ) -> tuple[Floats, Floats]:
+    def _posteriors(self, rows: Integers, live: Integers, round_number: int) -> Floats:
         """The panel is the oldest contexts, which are mostly the commonest and the best known."""
         size = min(len(self.row_of), max(PANEL_CONTEXTS, _PANEL_CELLS // len(live)))
-        panel, common = (
-            np.arange(1, size + 1, dtype=np.int32),
-            (live, self._units(), not self.unbounded),
-        )
-        fitted = pooling.fit(
-            self.table, self._pool, panel, self.row_weights(panel, round_number), *common
-        )
+        panel, common = _FIRST_ROWS[:size], (live, self._units(), not self.unbounded)
+        fitted = pooling.fit(self.table, self._pool, self.row_weights(panel, round_number), *common)
         fades = self.row_weights(rows, round_number)
         lent = self._from_kin(panel, rows, live, round_number, fitted) or _NO_KIN
         return pooling.posteriors(self.table, self._pool, rows, fades, *common, fitted, *lent)
@@ -173,16 +162,18 @@ class PooledTable(TabularLearner):
         self, rows: Integers, live: Integers, round_number: int
     ) -> tuple[Floats, Floats, Floats]:
         """Means, deviations, and the spread of draws."""
-        means, deviations = self._posteriors(rows, live, round_number)
-        if not self.unbounded:
-            return means, deviations, np.float32(NARROWING) * deviations
-        spread = np.float32(_UNBOUNDED_NARROWING) * deviations
-        revive_starved(self._statistic(PULLS, rows, live, round_number), means, spread)
+        found = self._posteriors(rows, live, round_number)
+        means, deviations = found[0], found[1]
+        spread = deviations * self._narrowing
+        if self.unbounded:
+            revive_starved(self._statistic(PULLS, rows, live, round_number), means, spread)
         return means, deviations, spread
 
     def _in_reward_units(self, means: Floats, deviations: Floats) -> tuple[Floats, Floats]:
         zero, unit = self._units()
-        return self.scale.origin + zero + unit * means, unit * deviations
+        return self.scale.origin + zero + unit * means.astype(float), unit * deviations.astype(
+            float
+        )
 
     def estimates(
         self, contexts: ContextTable, live: Integers, round_number: int
@@ -191,14 +182,8 @@ class PooledTable(TabularLearner):
 
     def belief(self, contexts: ContextTable, live: Integers, round_number: int) -> Belief:
         means, deviations, spread = self._belief(self.rows(contexts), live, round_number)
-        hope = OPTIMISM * deviations
-        if not self.unbounded:
-            # Near 1 the posterior leans the other way, and there is little left to hope for.
-            # Further down, an action that started unluckily needs all its hope to be tried again.
-            room = np.abs(1 - means)
-            np.minimum(hope, room * (room / _NEAR_CERTAIN).clip(0.5, 1), out=hope)
-        narrowing = _UNBOUNDED_NARROWING if self.unbounded else NARROWING
-        return Belief(means + hope, spread, means - deviations, self._units()[1], narrowing)
+        bounds = _hopes_and_fears(means, deviations, not self.unbounded)
+        return Belief(bounds[0], spread, bounds[1], self._units()[1], self._narrowing)
 
     def snapshot(self) -> Snapshot:
         used = len(self.row_of) + 1
@@ -218,3 +203,46 @@ class PooledTable(TabularLearner):
         self._watches[:] = self._forgotten_through[:] = 0
         self._watches[:used] = snapshot.get("watches", 0)
         self._forgotten_through[:used] = snapshot.get("forgotten_through", 0)
+
+
+@kernel
+def _hopes_and_fears(means: Floats, deviations: Floats, bounded: bool) -> Floats:
+    """What draws are centred on, and then the same for an action that has had its ration."""
+    bounds = np.empty((2, *means.shape), np.float32)
+    for context in range(means.shape[0]):
+        for action in range(means.shape[1]):
+            mean, deviation = means[context, action], deviations[context, action]
+            hope = np.float32(OPTIMISM) * deviation
+            if bounded:
+                # Near 1 the posterior leans the other way, and there is little left to hope for.
+                # Further down, an action that started unluckily needs all its hope to be retried.
+                room = abs(np.float32(1) - mean)
+                share = min(np.float32(1), max(np.float32(0.5), room / np.float32(_NEAR_CERTAIN)))
+                hope = min(hope, room * share)
+            bounds[0, context, action], bounds[1, context, action] = mean + hope, mean - deviation
+    return bounds
+
+
+@kernel
+def _add_and_watch(
+    table: Floats,
+    pool: Floats,
+    watches: Floats,
+    rows: Integers,
+    contexts: Integers,
+    actions: Integers,
+    columns: Floats,
+    played: bool,
+    least_variance: float,
+) -> Integers:
+    """Returns the places in `rows` of the contexts that have changed. A log shows no change."""
+    cell_rows, pulls_before = np.empty_like(contexts), np.empty(len(contexts))
+    for entry, context in enumerate(contexts):
+        cell_rows[entry] = rows[context]
+        pulls_before[entry] = table[rows[context], PULLS, actions[entry]]
+    pooling.add_pooled(table, pool, cell_rows, actions, columns)
+    if not played:
+        return np.zeros(0, np.int64)
+    return changed_rows(
+        table, watches, rows, contexts, actions, columns, pulls_before, least_variance
+    )

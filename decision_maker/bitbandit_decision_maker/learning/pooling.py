@@ -37,6 +37,8 @@ _RARE_REACH = 0.35
 # of all rewards' variance that a cell is taken to have.
 _SURPRISE = 4.0
 LEAST_NOISE = 0.1
+# What a standard 0 and 1 stand for.
+Units = tuple[float, float]
 # The rows of a context's working array, after PULLS, SUMS and SQUARES.
 _LEVEL, _OTHERS = 3, 4
 
@@ -65,7 +67,7 @@ def pooled_sums(cells: Floats) -> Floats:
 
 @kernel
 def _action_sums(
-    pool: Floats, live: Integers, units: Floats, rho: float, bounded: bool
+    pool: Floats, live: Integers, units: Units, rho: float, bounded: bool
 ) -> tuple[Floats, float, float]:
     """Each live action's weight and sum, with a weak prior at the mean of all; and that mean."""
     level = min(len(PRIOR_WEIGHTS) - 1, max(0, int(np.log2(1 / rho) / 2)))
@@ -90,7 +92,7 @@ def _load_row(
     cells: Floats,
     fade: float,
     live: Integers,
-    units: Floats,
+    units: Units,
     sums: Floats,
     level_weight: float,
     bounded: bool,
@@ -156,13 +158,15 @@ def _shift_levels(
 def fit(
     table: Floats,
     pool: Floats,
-    rows: Integers,
     fades: Floats,
     live: Integers,
-    units: Floats,
+    units: Units,
     bounded: bool,
 ) -> tuple[float, float, float]:
-    """From a panel of contexts: rho, the unbounded rewards' variance, and that of the shifts."""
+    """Rho, the unbounded rewards' variance, and that of the shifts.
+
+    They are fitted to a panel: the first contexts, one for each of `fades`.
+    """
     row = np.zeros((5, len(live)), np.float32)
     _, _, rarity = _action_sums(pool, live, units, 0.1, bounded)
     rho = usual_rho = max(rarity, 1e-6) / 2
@@ -171,10 +175,8 @@ def fit(
         sums, level_weight, _ = _action_sums(pool, live, units, rho, bounded)
         pairs = 2 / usual_rho**2
         agreement, scatter, count, shifts, shift_weight = pairs * usual_rho, noise, 1.0, 0.0, 2.0
-        for place in range(len(rows)):
-            _load_row(
-                table[rows[place]], fades[place], live, units, sums, level_weight, bounded, row
-            )
+        for place, fade in enumerate(fades):
+            _load_row(table[place + 1], fade, live, units, sums, level_weight, bounded, row)
             excess, precision = _shift_terms(row, rho, noise, bounded)
             trust = 1 / (1 + precision * shift_variance) ** 2
             shifts += trust * (excess**2 - precision)
@@ -205,7 +207,7 @@ def prior_means(
     rows: Integers,
     fades: Floats,
     live: Integers,
-    units: Floats,
+    units: Units,
     bounded: bool,
     fitted: tuple[float, float, float],
 ) -> Floats:
@@ -228,20 +230,19 @@ def posteriors(
     rows: Integers,
     fades: Floats,
     live: Integers,
-    units: Floats,
+    units: Units,
     bounded: bool,
     fitted: tuple[float, float, float],
     from_kin: Floats,
     kin_share: float,
-) -> tuple[Floats, Floats]:
-    """Context by action: posterior means and deviations.
+) -> Floats:
+    """Posterior means, then deviations, each context by action.
 
     `from_kin` has another prior's means and weights, of which `kin_share` is mixed in.
     """
     rho, noise, shift_variance = fitted
     sums, level_weight, _ = _action_sums(pool, live, units, rho, bounded)
-    means = np.empty((len(rows), len(live)), np.float32)
-    deviations = np.empty_like(means)
+    found = np.empty((2, len(rows), len(live)), np.float32)
     row, one = np.zeros((5, len(live)), np.float32), np.float32(1)
     doubt, fixed = np.float32(_DOUBT), np.float32(noise * (1 - rho))
     for place in range(len(rows)):
@@ -263,7 +264,7 @@ def posteriors(
             np.float32(_SECOND_LOOK * second_look * pulls_an_outcome),
             np.float32(_RARE_REACH * second_look * bounded * max(0.0, 1 - 2 * rate)),
         )
-        mean, deviation = means[place], deviations[place]
+        mean, deviation = found[0, place], found[1, place]
         for column in range(len(live)):
             pulls, total, others = row[PULLS, column], row[SUMS, column], row[_OTHERS, column]
             weight = prior * others / (others + one)
@@ -292,4 +293,4 @@ def posteriors(
                 centre,
                 np.sqrt(max(variance, np.float32(0))) + reach * share,
             )
-    return means, deviations
+    return found

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Self
 
+from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.learning.evidence import Evidence
+from bitbandit_protocol.arrays import Floats
 
 
 @dataclass
@@ -18,10 +20,12 @@ class RewardScale:
     def add(self, evidence: Evidence) -> None:
         if not self.count:
             self.origin = evidence.origin
-        sums, squares = evidence.about(self.origin)
-        self.count += float(evidence.counts.sum())
-        self.sum += float(sums.sum())
-        self.squares += float(squares.sum())
+        count, total, squares = _totals(evidence.counts, *evidence.about(self.origin))
+        self.count, self.sum, self.squares = (
+            self.count + count,
+            self.sum + total,
+            self.squares + squares,
+        )
 
     @property
     def mean(self) -> float:
@@ -44,3 +48,8 @@ class RewardScale:
     @classmethod
     def restored(cls, saved: dict[str, float]) -> Self:
         return cls(saved["origin"], saved["count"], saved["sum"], saved["squares"])
+
+
+@kernel
+def _totals(counts: Floats, sums: Floats, squares: Floats) -> tuple[float, float, float]:
+    return counts.sum(), sums.sum(), squares.sum()

@@ -1,6 +1,7 @@
 """Counts by context and action: the memory that `thompson` and `pooled` share."""
 
 from collections.abc import Hashable, Iterable
+from functools import lru_cache
 from itertools import filterfalse, repeat
 from statistics import NormalDist
 from typing import Any
@@ -20,6 +21,7 @@ from bitbandit_protocol.limits import MAX_CELLS, MAX_CONTEXT_CHARACTERS, MAX_CON
 # A cell's statistics, in the middle axis of the table. Only unbounded rewards need SQUARES.
 PULLS, SUMS, SQUARES = range(3)
 _LEAST_PULLS = 2.0
+_ones = lru_cache(maxsize=4)(np.ones)
 # About the most of a context's agents that go to starved actions.
 _STARVED_SHARE = 0.2
 
@@ -96,7 +98,8 @@ class TabularLearner(Learner):
     def learn(self, evidence: Evidence) -> None:
         self._count(evidence)
         rows = self._rows_made(evidence.table)
-        self._add(rows.take(evidence.contexts), evidence.actions, self._faded(rows, evidence))
+        columns = self._faded(rows, evidence)
+        add_cells(self.table, rows.take(evidence.contexts), evidence.actions, columns)
 
     def _count(self, evidence: Evidence) -> None:
         self.scale.add(evidence)
@@ -105,24 +108,21 @@ class TabularLearner(Learner):
     def _faded(self, rows: Integers, evidence: Evidence) -> Floats:
         """Bring the rows and the evidence to one age. Returns the evidence by statistic."""
         columns = np.array([evidence.counts, *evidence.about(self.scale.origin)])
-        now = np.maximum(self.faded_to[rows], evidence.round)
         if self.fading:
+            now = np.maximum(self.faded_to[rows], evidence.round)
             self._rescale(rows, self.fading.weight(self.faded_to[rows], now)[:, None])
             columns *= self.fading.weight(evidence.round, now)[evidence.contexts]
-        self.faded_to[rows] = now
+        _raise_to(self.faded_to, rows, evidence.round)
         return columns
 
     def _rescale(self, rows: Integers, factors: Floats) -> None:
         """`factors` are row by action, or broadcast to that."""
         self.table[rows] *= factors[:, None]
 
-    def _add(self, rows: Integers, actions: Integers, columns: Floats) -> None:
-        add_cells(self.table, rows, actions, columns)
-
     def row_weights(self, rows: Integers, round_number: int) -> Floats:
         """What each row's evidence has faded to since it was last touched."""
         if not self.fading:
-            return np.ones(len(rows))
+            return _ones(len(rows))
         weights: Floats = self.fading.weight(self.faded_to[rows], round_number)
         return weights
 
@@ -209,6 +209,12 @@ def grown(array: Any, extra_rows: int) -> Any:
 
 def most_contexts(action_count: int) -> int:
     return min(MAX_CONTEXTS, MAX_CELLS // action_count)
+
+
+@kernel
+def _raise_to(rounds: Integers, rows: Integers, round_number: int) -> None:
+    for row in rows:
+        rounds[row] = max(rounds[row], round_number)
 
 
 @kernel

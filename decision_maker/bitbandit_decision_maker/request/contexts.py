@@ -22,8 +22,6 @@ from bitbandit_protocol.limits import MAX_AGENTS
 from bitbandit_protocol.names import as_names
 from bitbandit_protocol.plain import flat
 
-_KERNEL_PAYS_FROM_AGENTS = 500
-
 
 class ContextTable:
     """Distinct contexts, given by name or by features. The other form is made on demand.
@@ -33,13 +31,18 @@ class ContextTable:
 
     def __init__(self, given: list[str] | Features, quantity_names: Sequence[str] = ()) -> None:
         self.given, self.quantity_names = given, quantity_names
+        self._may_have_objects = isinstance(given, Features) or "{" in "".join(given)
 
     def __len__(self) -> int:
         return len(self.given)
 
-    @cached_property
+    @property
     def names(self) -> list[str]:
-        return self.given.names() if isinstance(self.given, Features) else self.given
+        return self.given if isinstance(self.given, list) else self._names_of_objects
+
+    @cached_property
+    def _names_of_objects(self) -> list[str]:
+        return self.features.names()
 
     @cached_property
     def features(self) -> Features:
@@ -53,10 +56,9 @@ class ContextTable:
         objects = (name[:1] == "{" and "" not in object_of_name(name) for name in given)
         return np.fromiter(objects, np.bool_, len(given))
 
-    @cached_property
+    @property
     def has_objects(self) -> bool:
-        may_have = isinstance(self.given, Features) or "{" in "".join(self.given)
-        return may_have and bool(self.is_object.any())
+        return self._may_have_objects and bool(np.count_nonzero(self.is_object))
 
     def take(self, rows: Integers) -> "ContextTable":
         """`rows` must rise."""
@@ -69,7 +71,7 @@ class ContextTable:
         return ContextTable([given[row] for row in rows.tolist()])
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Contexts:
     """Checked rows are in order of first appearance, so lists and arrays play alike."""
 
@@ -83,7 +85,7 @@ class Contexts:
     def names(self) -> list[str]:
         return self.table.names
 
-    @cached_property
+    @property
     def counts(self) -> Integers:
         return np.bincount(self.of_agent, minlength=len(self.table))
 
@@ -122,6 +124,9 @@ class Contexts:
         values = given if isinstance(given, FeatureColumns) else flat(given, "contexts")
         if not 1 <= len(values) <= MAX_AGENTS:
             raise Invalid(f"contexts has {len(values)} agents; a round takes 1 to {MAX_AGENTS}")
+        if isinstance(values, np.ndarray) and values.dtype.kind in "iu":
+            firsts, of_agent = _first_appearances(values.astype(np.int64)[:, None])
+            return cls(ContextTable(list(map(str, values.take(firsts).tolist()))), of_agent)
         with suppress(Invalid):
             if contexts := cls._of_one_kind(values):
                 return contexts
@@ -145,10 +150,7 @@ class Contexts:
         if isinstance(values, FeatureColumns):
             return cls.of_features(Features.of_columns(values))
         if isinstance(values, np.ndarray):
-            if values.dtype.kind not in "iu":
-                return None
-            numbers, of_agent = _factorise_integers(values)
-            return cls(ContextTable(list(map(str, numbers))), of_agent)
+            return None
         kinds = set(map(type, values))
         if kinds == {dict}:
             return cls.of_features(Features.of_objects(values))
@@ -165,13 +167,6 @@ def factorise(values: Sequence[Any]) -> tuple[list[Any], Integers]:
     distinct = list(dict.fromkeys(values))
     places = dict(zip(distinct, range(len(distinct)), strict=True))
     return distinct, np.fromiter(map(places.__getitem__, values), np.int32, len(values))
-
-
-def _factorise_integers(values: Integers) -> tuple[list[int], Integers]:
-    if len(values) < _KERNEL_PAYS_FROM_AGENTS:
-        return factorise(values.tolist())
-    firsts, of_agent = _first_appearances(values.astype(np.int64)[:, None])
-    return values.take(firsts).tolist(), of_agent
 
 
 @kernel

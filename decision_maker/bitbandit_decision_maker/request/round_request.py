@@ -13,7 +13,7 @@ from bitbandit_protocol.roster import IdList, checked_ids
 DEFAULT_CONTROLLER = "default"
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class RoundRequest:
     contexts: Contexts
     controller: str = DEFAULT_CONTROLLER

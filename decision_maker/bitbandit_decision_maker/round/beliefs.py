@@ -1,7 +1,6 @@
 """The learner's view of one round, in whichever form an encoder asks for."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from bitbandit_protocol.arrays import Flags, Floats, Integers
 _PROBING_SHARE = 1 / 16
 
 
-@dataclass
+@dataclass(slots=True)
 class RoundBeliefs:
     learner: Learner
     live: Integers
@@ -27,15 +26,13 @@ class RoundBeliefs:
     # Whether some agents should try other actions, in case the silence is a failure after all.
     probing: bool
     steadiness: Steadiness | None = None
+    _scores: Scores | None = None
 
     def scores(self) -> Scores:
-        return self._scores
-
-    @cached_property
-    def _scores(self) -> Scores:
-        contexts = self.contexts
-        scores = self.learner.scores(
-            contexts, self.live, self.round, self.key, self.in_flight, self.steadiness
+        if self._scores:
+            return self._scores
+        scores = self._scores = self.learner.scores(
+            self.contexts, self.live, self.round, self.key, self.in_flight, self.steadiness
         )
         if self.probing:
             scores.shuffle_some(_PROBING_SHARE, self.key)

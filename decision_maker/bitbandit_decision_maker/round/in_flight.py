@@ -23,17 +23,18 @@ class InFlight:
 
     def add_round(self, actions: Integers, ids: Integers, rounds_later: int) -> None:
         """`rounds_later` is over 1 only if a restore has made round numbers skip."""
-        self.plays *= 0.5 ** (rounds_later / _HALF_LIFE_ROUNDS)
-        self.change(actions, ids, 0, waits=True)
+        kept = 0.5 ** (rounds_later / _HALF_LIFE_ROUNDS)
+        _add(self.plays, kept, actions.astype(np.int32, copy=False), ids, 1.0)
 
     def change(self, actions: Integers, ids: Integers, age_rounds: int, waits: bool) -> None:
         """Count a round's plays in as its wait starts, or out as it ends. `ids` is by action."""
         weight = (1 if waits else -1) * 0.5 ** (age_rounds / _HALF_LIFE_ROUNDS)
-        _add(self.plays, actions.astype(np.int32, copy=False), ids, weight)
+        _add(self.plays, 1.0, actions.astype(np.int32, copy=False), ids, weight)
 
 
 @kernel
-def _add(plays: Floats, actions: Integers, ids: Integers, weight: float) -> None:
+def _add(plays: Floats, kept: float, actions: Integers, ids: Integers, weight: float) -> None:
+    plays *= kept
     for action, count in enumerate(np.bincount(actions)):
         if ids[action] >= 0:
             plays[ids[action]] += weight * count

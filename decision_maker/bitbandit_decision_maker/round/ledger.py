@@ -21,6 +21,7 @@ from bitbandit_protocol.rewards import check_range, merged, missing_count, new_r
 _ALL = slice(None)
 # A mark that lasts only until the learner is given the default.
 _TO_DEFAULT = np.uint8(0x80)
+_OVER_AND_TAUGHT = OVER | TAUGHT
 
 
 class _Before(NamedTuple):
@@ -50,6 +51,8 @@ class Ledger:
     def accept(self, record: Round, said: Said, settings: Settings, now: float) -> list[Evidence]:
         """Take rewards, or with none just the news that the round's actions were fetched."""
         new, known = _news(record, said), record.outcome
+        if not (known or said.inexact or record.settled or missing_count(new)):
+            return self._all_at_once(record, new, said.is_direct)
         before = _Before.of(known)
         outcome = record.outcome = known or _begun(record, new)
         has_news = bool(said.inexact) or missing_count(new) < len(new)
@@ -76,6 +79,17 @@ class Ledger:
         elif record.due_at is not None and record.due_at <= now:
             self._time_out(record, settings)
         return self._taught(record, before, replaced)
+
+    def _all_at_once(self, record: Round, rewards: Floats, is_direct: bool) -> list[Evidence]:
+        """The usual case, in which no agent waits and none takes the default."""
+        outcome = record.outcome = _begun(record, rewards)
+        outcome.marks.fill(_OVER_AND_TAUGHT)
+        outcome.is_timed |= is_direct
+        record.settled, record.due_at = True, None
+        self.reporting.count_settled(len(rewards), len(rewards))
+        self.rewards_counted += len(rewards)
+        self.reward_sum += float(rewards.sum())
+        return [self._evidence(record, rewards)]
 
     def settle(self, record: Round, settings: Settings) -> list[Evidence]:
         """End a round's wait, since its time is up."""
@@ -133,7 +147,7 @@ class Ledger:
                 evidence.append(self._evidence(record, moved, before.default))
         if default is not None:
             rewards = np.where(outcome.has(_TO_DEFAULT), default, rewards)
-        ready = (outcome.marks & (OVER | TAUGHT) == OVER) & ~np.isnan(rewards)
+        ready = (outcome.marks & _OVER_AND_TAUGHT == OVER) & ~np.isnan(rewards)
         if count := np.count_nonzero(ready):
             outcome.marks = outcome.marks & ~_TO_DEFAULT | TAUGHT * ready
             evidence.append(

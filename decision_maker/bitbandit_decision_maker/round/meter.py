@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.codes.budget import budget_bytes, whole_bytes
@@ -115,7 +116,15 @@ class Meter:
 
 def json_bytes(names: tuple[str, ...], actions: Integers) -> int:
     """The size of these actions as a JSON list of names."""
-    return int(_json_sizes(names).take(actions).sum()) + 1
+    return _total(_json_sizes(names), actions.astype(np.int32, copy=False)) + 1
+
+
+@kernel
+def _total(sizes: Integers, actions: Integers) -> int:
+    total = 0
+    for action in actions:
+        total += sizes[action]
+    return total
 
 
 @lru_cache(maxsize=64)

@@ -4,6 +4,8 @@ import math
 import zlib
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import compress
 from operator import eq
 
 from bitbandit_decision_maker.request.contexts import Contexts
@@ -34,21 +36,20 @@ class Agreement:
     past: list[int] = field(default_factory=list)
 
     def observe(self, slots: list[int], labels: list[int]) -> None:
-        pairs = [
-            (self.last[s], new) for s, new in zip(slots, labels, strict=True) if s in self.last
-        ]
+        is_known = list(map(self.last.__contains__, slots))
+        olds = list(map(self.last.__getitem__, compress(slots, is_known)))
+        news = list(compress(labels, is_known))
         self.last.update(zip(slots, labels, strict=True))
         while len(self.last) > 4 * _WATCHED_AGENTS:
             del self.last[next(iter(self.last))]
-        if not pairs:
+        if not olds:
             return
         if self.compared >= _MEMORY:
             self.compared, self.same, self.by_chance = (x / 2 for x in self.counts)
-        olds, news = zip(*pairs, strict=True)
         same, commonness = sum(map(eq, olds, news)), Counter(olds)
-        self.compared, self.same = self.compared + len(pairs), self.same + same
-        if len(pairs) > 1:
-            self.by_chance += (sum(map(commonness.__getitem__, news)) - same) / (len(pairs) - 1)
+        self.compared, self.same = self.compared + len(olds), self.same + same
+        if len(olds) > 1:
+            self.by_chance += (sum(map(commonness.__getitem__, news)) - same) / (len(olds) - 1)
         else:
             self.past = [*self.past[1 - _WATCHED_AGENTS :], *olds]
             self.by_chance += self.past.count(news[0]) / len(self.past)
@@ -98,7 +99,7 @@ class Persistence:
         if isinstance(given := contexts.table.given, Features):
             labels = (given.fingerprints.take(rows) & 0xFFFF).tolist()
         else:
-            labels = [zlib.crc32(given[row].encode()) & 0xFFFF for row in rows.tolist()]
+            labels = list(map(_label, map(given.__getitem__, rows.tolist())))
         if barred is not None:
             varying = barred[rows] & ~barred.all(axis=0)
             labels = [
@@ -111,7 +112,7 @@ class Persistence:
     def see_scores(self, contexts: Contexts, slots: Integers | None, scores: Scores) -> None:
         if self._is_watching(slots):
             own, rows = _watched(contexts, slots)
-            self.best_actions.observe(own, scores.centre[rows].argmax(axis=1).tolist())
+            self.best_actions.observe(own, scores.centre.take(rows, axis=0).argmax(axis=1).tolist())
 
     def _is_watching(self, slots: Integers | None) -> bool:
         is_due = self.rounds <= 2 * _GLANCE_ROUNDS or self.rounds % _GLANCE_ROUNDS < 2
@@ -121,6 +122,11 @@ class Persistence:
         if self.stay == 1 or self.contexts.is_significant or self.best_actions.is_significant:
             self.is_fleet |= self.stay >= _LEAST_STAY
         self.is_fleet &= self.stay >= _LEAST_STAY / 2
+
+
+@lru_cache(maxsize=4 * _WATCHED_AGENTS)
+def _label(context: str) -> int:
+    return zlib.crc32(context.encode()) & 0xFFFF
 
 
 def _watched(contexts: Contexts, slots: Integers | None) -> tuple[list[int], Integers]:

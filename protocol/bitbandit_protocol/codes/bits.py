@@ -1,6 +1,7 @@
 """The bit stream, most significant bit first. Its writer is what enforces the budget."""
 
 from collections.abc import Iterable
+from functools import cached_property, lru_cache
 
 import numpy as np
 from bitarray import bitarray
@@ -9,13 +10,11 @@ from bitbandit_protocol.arrays import Flags, Integers
 from bitbandit_protocol.errors import BudgetOverflow, Invalid, Truncated
 
 _LONGEST_NUMBER_BITS = 63
-_ONE_BYTE = {value: bytes((value,)) for value in range(0x80)}
 
 
+@lru_cache(maxsize=1024)
 def varint(value: int) -> bytes:
     """Unsigned LEB128: seven bits a byte, low bits first, the top bit set on all but the last."""
-    if value <= 0x7F:
-        return _ONE_BYTE[value]
     groups = bytearray()
     while value > 0x7F:
         groups.append(value & 0x7F | 0x80)
@@ -34,15 +33,15 @@ class BitWriter:
         assert self._allowance_bits is not None, "a writer with no allowance has no end"
         return self._allowance_bits - len(self.bits)
 
-    def write_bits(self, bits: bitarray) -> None:
+    def write_bits(self, bits: bitarray | str) -> None:
+        """`bits` may be text, such as "101"."""
         if self._allowance_bits is not None and len(bits) > self.free_bits:
             raise BudgetOverflow(f"{len(bits)} bits were written with {self.free_bits} left")
-        self.bits += bits
+        self.bits.extend(bits)
 
     def write(self, value: int, width: int) -> None:
         assert value >> width == 0
-        if width:
-            self.write_bits(bitarray(f"{value:0{width}b}", endian="big"))
+        self.write_bits(bin(1 << width | value)[3:])
 
     def write_count(self, count: int) -> None:
         """Elias gamma of count + 1, so that small counts are short."""
@@ -84,13 +83,16 @@ def _as_bits(flags: Flags | Integers) -> bitarray:
 
 class BitReader:
     def __init__(self, data: bytes, subject: str = "frame") -> None:
-        self.bits = bitarray(data, endian="big")
-        self._data, self.position = data, 0
+        self._data, self.size_bits, self.position = data, 8 * len(data), 0
         self.subject = subject
+
+    @cached_property
+    def bits(self) -> bitarray:
+        return bitarray(self._data, endian="big")
 
     @property
     def left_bits(self) -> int:
-        return len(self.bits) - self.position
+        return self.size_bits - self.position
 
     def truncated(self) -> Truncated:
         return Truncated(f"the {self.subject} is truncated: it ends before its last field")
@@ -105,7 +107,7 @@ class BitReader:
         return self.bits[self.position - width : self.position]
 
     def read(self, width: int) -> int:
-        if (end := self.position + width) > len(self.bits):
+        if (end := self.position + width) > self.size_bits:
             raise self.truncated()
         covering = int.from_bytes(self._data[self.position >> 3 : (end + 7) >> 3])
         self.position = end
@@ -132,7 +134,10 @@ class BitReader:
         return values
 
     def read_bytes(self, count: int) -> bytes:
-        return self.read_bits(8 * count).tobytes()
+        if self.position & 7 or 8 * count > self.left_bits:
+            return self.read_bits(8 * count).tobytes()
+        start, self.position = self.position >> 3, self.position + 8 * count
+        return bytes(self._data[start : start + count])
 
     def read_varint(self) -> int:
         value = 0

@@ -5,10 +5,16 @@ from functools import cache
 
 import numpy as np
 
-from bitbandit_protocol.arrays import Flags, Floats, Integers
+from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes import tabled
 from bitbandit_protocol.codes.bits import BitReader, BitWriter
-from bitbandit_protocol.codes.masks import read_mask, write_mask
+from bitbandit_protocol.codes.compilable import compilable
+from bitbandit_protocol.codes.masks import (
+    read_mask,
+    read_mask_unless_full,
+    write_full_mask,
+    write_mask,
+)
 from bitbandit_protocol.codes.numbers import read_numbers, write_numbers
 from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.codes.range_code import Code, Interval, read_symbols, write_symbols
@@ -16,6 +22,7 @@ from bitbandit_protocol.codes.range_code import Code, Interval, read_symbols, wr
 # The forms' codewords.
 _ONES, _CODED_ONES, _NUMBERS, _REPEATED = "0", "10", "110", "111"
 _CHANCE_BITS = 5
+_ZERO_AND_ONE: Floats = np.array([0.0, 1.0])
 # Range coding is slow without a compiler. It is tried up to this many, or if it saves a third.
 _FEW = 4096
 # Below this share a list of positions is as short. Chances must also be uneven enough to pay for
@@ -25,12 +32,11 @@ _GLIMPSED = 4 * tabled.MOST_SYMBOLS
 
 
 def _begun(head: BitWriter, form: str) -> BitWriter:
-    (writer := BitWriter()).write_bits(head.bits)
-    writer.write(int(form, 2), len(form))
+    (writer := BitWriter()).write_bits(head.bits + form)
     return writer
 
 
-def _coded(writer: BitWriter, symbols: Integers | Flags, code: Code) -> bytes:
+def _coded(writer: BitWriter, symbols: Integers | Floats, code: Code) -> bytes:
     return writer.to_bytes() + write_symbols(symbols.astype(np.int32), code, 2**40)[0]
 
 
@@ -41,15 +47,24 @@ def _ones_code(chance: int) -> Code:
     )
 
 
+@compilable
+def _census(rewards: Floats) -> tuple[int, int, int]:
+    """How many are missing, how many are 0, and how many are 1."""
+    return int(np.isnan(rewards).sum()), int((rewards == 0).sum()), int((rewards == 1).sum())
+
+
 def with_exact_rewards(head: BitWriter, rewards: Floats) -> bytes:
     """`head`, and then the rewards in their shortest form."""
-    write_mask(head, present := ~np.isnan(rewards))
-    values = rewards if np.count_nonzero(present) == len(present) else rewards[present]
-    successes = int(np.count_nonzero(nonzero := values != 0))
-    is_binary = np.count_nonzero(values == 1) == successes
-    if is_binary and (coded := _as_coded_ones(head, nonzero, successes)):
+    (missing, zeros, ones), values = _census(rewards), rewards
+    if missing:
+        write_mask(head, present := ~np.isnan(rewards))
+        values = rewards[present]
+    else:
+        write_full_mask(head)
+    is_binary = zeros + ones == len(values)
+    if is_binary and (coded := _as_coded_ones(head, values, ones)):
         return coded
-    write_mask(writer := _begun(head, _ONES if is_binary else _NUMBERS), nonzero)
+    write_mask(writer := _begun(head, _ONES if is_binary else _NUMBERS), nonzero := values != 0)
     if is_binary:
         return writer.to_bytes()
     write_numbers(writer, values[nonzero])
@@ -57,7 +72,7 @@ def with_exact_rewards(head: BitWriter, rewards: Floats) -> bytes:
     return min(plain, _as_repeated(head, values, len(plain)) or plain, key=len)
 
 
-def _as_coded_ones(head: BitWriter, ones: Flags, successes: int) -> bytes | None:
+def _as_coded_ones(head: BitWriter, ones: Floats, successes: int) -> bytes | None:
     """None where a mask does about as well: at even chances, and when one kind is rare."""
     count, rarer = len(ones), min(successes, len(ones) - successes)
     if count > _FEW or not _RARE * count < rarer < count / 2 - math.sqrt(_TABLE_COST * count):
@@ -85,10 +100,10 @@ def _as_repeated(head: BitWriter, values: Floats, to_beat: int) -> bytes | None:
 
 def read_exact_rewards(reader: BitReader, agents: int) -> Floats:
     """They run to the end of the reader."""
-    present = read_mask(reader, agents)
-    count, form = int(np.count_nonzero(present)), ""
+    present = read_mask_unless_full(reader, agents)
+    count, form = agents if present is None else int(np.count_nonzero(present)), ""
     while form not in (_ONES, _CODED_ONES, _NUMBERS, _REPEATED):
-        form += str(reader.read(1))
+        form += "01"[reader.read(1)]
     values: Floats
     if form in (_ONES, _NUMBERS):
         values = (nonzero := read_mask(reader, count)).astype(np.float64)
@@ -99,7 +114,7 @@ def read_exact_rewards(reader: BitReader, agents: int) -> Floats:
         reader.finish()
     else:
         if form == _CODED_ONES:
-            distinct: Floats = np.array([0.0, 1.0])
+            distinct = _ZERO_AND_ONE
             code = _ones_code(reader.read(_CHANCE_BITS))
         else:
             distinct = read_numbers(reader, reader.read_count(tabled.MOST_SYMBOLS - 1) + 1)
@@ -108,7 +123,7 @@ def read_exact_rewards(reader: BitReader, agents: int) -> Floats:
             )
         tabled.skip_padding(reader)
         values = distinct.take(read_symbols(reader.read_rest(), code, count, False))
-    if count == agents:
+    if present is None:
         return values
     (rewards := np.full(agents, np.nan))[present] = values
     return rewards

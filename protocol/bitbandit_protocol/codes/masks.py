@@ -65,7 +65,7 @@ def write_mask(writer: BitWriter, flags: Flags) -> None:
     """The shortest of four forms: all set, one bit each, the set ones, or the clear ones."""
     size, count = len(flags), np.count_nonzero(flags)
     if count == size:
-        writer.write(0b0, 1)
+        write_full_mask(writer)
         return
     inverted = 2 * count > size
     # Listing can save at most a few bits of a short or an even mask, so it is not tried.
@@ -79,9 +79,18 @@ def write_mask(writer: BitWriter, flags: Flags) -> None:
     writer.write_flags(flags)
 
 
+def write_full_mask(writer: BitWriter) -> None:
+    writer.write_bits("0")
+
+
 def read_mask(reader: BitReader, size: int) -> Flags:
+    flags = read_mask_unless_full(reader, size)
+    return np.ones(size, np.bool_) if flags is None else flags
+
+
+def read_mask_unless_full(reader: BitReader, size: int) -> Flags | None:
     if not reader.read(1):
-        return np.ones(size, np.bool_)
+        return None
     if not reader.read(1):
         return reader.read_flags(size)
     inverted = bool(reader.read(1))

@@ -46,32 +46,34 @@ def word(key: int, counter: int) -> int:
 
 @lru_cache(maxsize=64)
 def round_key(seed: int, round_number: int, purpose: Purpose) -> int:
-    return word(word(seed, round_number), purpose)
+    return word(_round_seed(seed, round_number), purpose)
+
+
+_round_seed = lru_cache(maxsize=16)(word)
 
 
 def draws(key: int, counters: Integers, bits: int = SCALE_BITS) -> Integers:
     """The top `bits` bits, 31 at most, of `word(key, counter)` for each counter."""
-    return _draws(
-        np.uint64((key + _STEP) & _MASK), counters.astype(np.uint64), np.uint64(64 - bits)
-    )
+    return draws_of(np.uint64(key), counters.astype(np.uint64), bits)
 
 
 @compilable
-def _draws(start: np.uint64, counters: Integers, unused_bits: np.uint64) -> Integers:
-    values = counters * np.uint64(_STEP) + start
+def draws_of(key: np.uint64, counters: Integers, bits: int) -> Integers:
+    """`draws`, for compiled callers. The counters are unsigned."""
+    values = (counters + np.uint64(1)) * np.uint64(_STEP) + key
     values = (values ^ values >> np.uint64(30)) * np.uint64(_FIRST_FACTOR)
     # The last step of `word` leaves its top 31 bits as they are.
-    values = (values ^ values >> np.uint64(27)) * np.uint64(_SECOND_FACTOR) >> unused_bits
+    values = (values ^ values >> np.uint64(27)) * np.uint64(_SECOND_FACTOR) >> np.uint64(64 - bits)
     points: Integers = values.view(np.int64)
     return points
 
 
-def strides(key: int, count: int, bits: int) -> Integers:
+@compilable
+def strides(key: np.uint64, count: int, bits: int) -> Integers:
     """The top `bits` bits of key + n * STEP for each n below `count`: evenly spread, and cheap."""
-    values = np.arange(count, dtype=np.uint64) * np.uint64(_STEP)
-    values += np.uint64(key)
-    values >>= np.uint64(64 - bits)
-    return values.view(np.int64)
+    values = np.arange(count).view(np.uint64) * np.uint64(_STEP) + key >> np.uint64(64 - bits)
+    points: Integers = values.view(np.int64)
+    return points
 
 
 def cumulative_table(weights: Integers) -> Integers:
@@ -83,16 +85,18 @@ def cumulative_table(weights: Integers) -> Integers:
 
 @lru_cache(maxsize=4)
 def _golden_strides(count: int) -> Integers:
+    """Twice over, so that a slice may start anywhere."""
     stride = count * 40503 >> 16
     while math.gcd(stride, count) != 1:
         stride += 1
-    return (np.arange(count) * stride % count).astype(np.int32)
+    return np.tile((np.arange(count) * stride % count).astype(np.int32), 2)
 
 
 def scattered_order(count: int, key: int) -> Integers:
     """Every number below `count`: from a random place, in strides of `count` over the golden ratio.
 
     Any start of this order is spread evenly, over sorted and over repeating patterns alike.
+    The result is shared, so it must not be changed.
     """
-    strides, place = _golden_strides(count), key % count
-    return np.concatenate((strides[place:], strides[:place]))
+    place = key % count
+    return _golden_strides(count)[place : place + count]

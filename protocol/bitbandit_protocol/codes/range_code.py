@@ -27,15 +27,16 @@ class Interval(NamedTuple):
 
 @compilable_loop
 def _write(
-    symbols: Any, bounds: Any, reserves: Any, low: int, width: int, size: int, data: Any
+    symbols: Any, bounds: Any, turns: int, reserve: int, first: Any, size: int, data: Any
 ) -> int:
     """Fills `data`, which has 5 spare bytes, and returns how many of the symbols fit in `size`."""
     position, written = 4, 0
+    low, width = first[0] << SCALE_BITS, first[1] - first[0] << SCALE_BITS
     for symbol in symbols:
         unit = width >> SCALE_BITS
         narrowed = unit * (bounds[symbol + 1] - bounds[symbol])
         if position > size:
-            needed = min(narrowed, unit * reserves[written % len(reserves)])
+            needed = min(narrowed, unit * (SCALE if written % turns else reserve))
             if needed >> 8 * (position - size) == 0:
                 break
         low, width, written = low + unit * bounds[symbol], narrowed, written + 1
@@ -58,10 +59,14 @@ def _write(
 
 
 @compilable_loop
-def _read(data: Any, bounds: Any, reserves: Any, start_at: Any, end: int, out: Any) -> int:
+def _read(
+    data: bytes, bounds: Any, turns: int, reserve: int, first: Any, size: int, end: int, out: Any
+) -> int:
     """Fills `out`, and returns how many symbols there are before the cut or the symbol `end`."""
-    value, width, size = start_at
-    position, length, last_point, turn, turns = 4, len(data), SCALE - 1, 0, len(reserves)
+    position, length, last_point, turn, value = 4, len(data), SCALE - 1, 0, 0
+    for place in range(4):
+        value = value << 8 | (data[place] if place < length else 0)
+    value, width = value - (first[0] << SCALE_BITS), first[1] - first[0] << SCALE_BITS
     # The symbol at every 256th point of each table, from which a search starts.
     near, symbol = [0] * (turns << 8), 0
     for step in range(turns << 8):
@@ -83,7 +88,8 @@ def _read(data: Any, bounds: Any, reserves: Any, start_at: Any, end: int, out: A
         start = bounds[symbol]
         value, width = value - unit * start, unit * (bounds[symbol + 1] - start)
         if symbol == end or (
-            position > size and min(width, unit * reserves[turn]) >> 8 * (position - size) == 0
+            position > size
+            and min(width, unit * (SCALE if turn else reserve)) >> 8 * (position - size) == 0
         ):
             return place
         turn = turn + 1 if turn + 1 < turns else 0
@@ -109,24 +115,24 @@ class Code(NamedTuple):
     # Whether symbol 0 of the first table ends the list.
     has_end: bool = False
 
-    def laid_out(self) -> tuple[Integers, list[int], Integers]:
-        """The tables end to end, where each starts, and each one's reserve."""
-        if len(self.tables) == 1:
-            return self.tables[0], [0], np.array([self.reserve or SCALE])
-        starts = [0, *accumulate(map(len, self.tables[:-1]))]
-        reserves = np.array([self.reserve or SCALE] + [SCALE] * (len(starts) - 1))
-        return np.concatenate(self.tables), starts, reserves
+    def laid_out(self) -> tuple[Integers, int, int, tuple[int, int]]:
+        """For the loops: the tables end to end, their number, the reserve and `first`."""
+        tables, (start, stop), reserve, _ = self
+        bounds = tables[0] if len(tables) == 1 else np.concatenate(tables)
+        return bounds, len(tables), reserve or SCALE, (start, stop)
+
+    def starts(self, symbols: int) -> Integers:
+        """For each of these symbols, where its table starts in `laid_out`."""
+        return np.resize([0, *accumulate(map(len, self.tables[:-1]))], symbols)
 
 
 def write_symbols(symbols: Integers, code: Code, allowance_bytes: int) -> tuple[bytes, int]:
     """The payload, and how many of the symbols it holds."""
-    (bounds, starts, reserves), first = code.laid_out(), code.first
-    if len(starts) > 1:
-        symbols = (symbols + np.resize(starts, len(symbols))).astype(np.int32)
+    if len(code.tables) > 1:
+        symbols = (symbols + code.starts(len(symbols))).astype(np.int32)
     data = np.zeros(min(allowance_bytes, 2 * len(symbols) + 2) + 5, np.uint8)
-    low, width = first.start << SCALE_BITS, first.stop - first.start << SCALE_BITS
-    written = _write(symbols, bounds, reserves, low, width, allowance_bytes, data)
-    payload = data[:allowance_bytes].tobytes()
+    written = _write(symbols, *code.laid_out(), allowance_bytes, data)
+    payload = data.tobytes()[:allowance_bytes]
     return payload if written < len(symbols) else payload.rstrip(b"\0"), written
 
 
@@ -137,10 +143,7 @@ def first_point(payload: bytes) -> int:
 
 def read_symbols(payload: bytes, code: Code, most: int, full: bool) -> Integers:
     """Only a `full` payload is ever cut. A shorter one is read as if zeros followed it."""
-    (bounds, starts, reserves), first = code.laid_out(), code.first
-    value = int.from_bytes(payload[:4].ljust(4, b"\0")) - (first.start << SCALE_BITS)
-    width, size = first.stop - first.start << SCALE_BITS, len(payload) if full else 2**62
-    symbols, data = np.empty(most, np.int32), np.frombuffer(payload, np.uint8)
-    end = 0 if code.has_end else -1
-    symbols = symbols[: _read(data, bounds, reserves, (value, width, size), end, symbols)]
-    return symbols if len(starts) == 1 else symbols - np.resize(starts, len(symbols))
+    size, end = len(payload) if full else 2**62, 0 if code.has_end else -1
+    symbols = np.empty(most, np.int32)
+    symbols = symbols[: _read(payload, *code.laid_out(), size, end, symbols)]
+    return symbols if len(code.tables) == 1 else symbols - code.starts(len(symbols))

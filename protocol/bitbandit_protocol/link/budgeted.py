@@ -43,7 +43,7 @@ class _Form(IntEnum):
     TALLY = 3
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Totals:
     count: int = 0
     sum: float = 0.0

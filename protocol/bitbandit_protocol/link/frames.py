@@ -1,9 +1,9 @@
 """The kinds of message on the link, and the header of a round's frame."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cached_property
+from functools import cache
 
 from bitbandit_protocol.codes.bits import BitReader, varint
 from bitbandit_protocol.limits import MAX_AGENTS
@@ -41,6 +41,9 @@ class Kind(IntEnum):
     PRESET = 9
 
 
+_KINDS = tuple(Kind)
+
+
 class AgentsAre(IntEnum):
     """How a round's agents are matched with those of the cited state."""
 
@@ -53,6 +56,7 @@ class AgentsAre(IntEnum):
     MEMBERS = 3
 
 
+@cache
 def first_byte(kind: Kind, detail: int) -> bytes:
     """Two bits of version, three of kind, and three whose meaning depends on the kind."""
     return bytes([VERSION << 6 | kind << 3 | detail])
@@ -63,10 +67,10 @@ def read_first_byte(reader: BitReader) -> tuple[Kind, int]:
     version, kind, detail = first >> 6, first >> 3 & 7, first & 7
     if version != VERSION:
         raise reader.malformed(f"its format version is {version}, and this end reads 1 and 2")
-    return Kind(kind), detail
+    return _KINDS[kind], detail
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Citation:
     """What a frame says of its place. `agents` is None if it is the same as in the cited state."""
 
@@ -78,6 +82,19 @@ class Citation:
     # Not 0 if the frame brings a new salt: see `State.salt`.
     salt: int = 0
     agents_are: AgentsAre = AgentsAre.AS_CITED
+    # The first byte's last three bits, and all that follows the check.
+    _detail: int = field(init=False)
+    _rest: bytes = field(init=False)
+
+    def __post_init__(self) -> None:
+        age = self.state_age
+        if self.salt or self.agents_are or age == 0 or (age or 0) > _SHORT_AGE:
+            self._detail = _LONG_FORM
+        else:
+            self._detail = 0 if age is None else (self.agents is not None) * _GIVES_AGENTS | age
+        self._rest = b""
+        for _, data, _ in self.spans():
+            self._rest += data
 
     @classmethod
     def of(
@@ -95,14 +112,6 @@ class Citation:
         given = None if age and agents == cited_agents else agents
         return cls(handle, given, number % 256 ** _round_bytes(age), age, salt, agents_are)
 
-    @property
-    def _detail(self) -> int:
-        age = self.state_age
-        if self.salt or self.agents_are or age == 0 or (age or 0) > _SHORT_AGE:
-            return _LONG_FORM
-        return 0 if age is None else (self.agents is not None) * _GIVES_AGENTS | age
-
-    @cached_property
     def spans(self) -> list[tuple[str, bytes, int]]:
         """The fields after the check: each one's name, bytes and value."""
         age, low = self.state_age, self.round_low_bits
@@ -118,10 +127,6 @@ class Citation:
         if self.salt:
             spans.append(("salt", self.salt.to_bytes(SALT_BITS // 8), self.salt))
         return spans
-
-    @cached_property
-    def _rest(self) -> bytes:
-        return b"".join([data for _, data, _ in self.spans])
 
     @property
     def size_bytes(self) -> int:
@@ -196,7 +201,7 @@ class Header:
             ("kind", 3, self.kind.name.lower()),
             ("cites", 3, "the set-up" if age is None else f"the state {age} back"),
             ("check", 8 * CHECK_BYTES, None),
-            *((name, 8 * len(data), value) for name, data, value in self.citation.spans),
+            *((name, 8 * len(data), value) for name, data, value in self.citation.spans()),
         ]
 
 

@@ -29,7 +29,11 @@ from bitbandit_protocol.link.report_frames import (
 )
 from bitbandit_protocol.link.setup import Setup
 
-_CLOSING_BYTE, _COMMIT_BYTE = (first_byte(Kind.REPORT, each)[0] for each in (CLOSED, COMMIT))
+_CLOSING_BYTE, _COMMIT_BYTE, _PART_BYTE = (
+    first_byte(Kind.REPORT, each)[0] for each in (CLOSED, COMMIT, PART)
+)
+# A closing report and a commit say nothing of agents with no reward.
+_WORD_OF_DETAIL = (*Word, Word.MORE_MAY_COME)
 
 
 def whole_report(played: PlayedRound, rewards: Floats, word: Word = Word.MORE_MAY_COME) -> bytes:
@@ -100,7 +104,7 @@ def _committed(rewards: Floats) -> bytes:
     return words.astype(">i8").tobytes()
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Said:
     """Rewards over a whole round, NaN for none, and what is said of the agents in `span`."""
 
@@ -113,7 +117,7 @@ class Said:
     is_direct: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Report:
     """A report whose address has been read. Its rewards need the round that it names."""
 
@@ -122,6 +126,7 @@ class Report:
     # Whether it came behind the merge prefix.
     merges: bool
     data: bytes
+    word: Word
     _header_bytes: int
 
     @classmethod
@@ -129,11 +134,15 @@ class Report:
         merges = message[:1] in (MERGE_PREFIX, format_one.MERGE_PREFIX)
         data = message[merges:]
         reader = BitReader(data[:LONGEST_HEADER_BYTES], "report")
-        kind = reader.read(8) >> 3 & 7 if is_format_one(data) else read_first_byte(reader)[0]
+        kind, detail = (
+            (reader.read(8) >> 3 & 7, 0) if is_format_one(data) else read_first_byte(reader)
+        )
         if kind != Kind.REPORT:
             raise reader.malformed("it is a frame for a controller")
         handle, round_number = reader.read_varint(), reader.read_varint()
-        return cls(handle, round_number, merges, data, reader.position // 8)
+        return cls(
+            handle, round_number, merges, data, _WORD_OF_DETAIL[detail & 3], reader.position // 8
+        )
 
     @property
     def closes(self) -> bool:
@@ -143,16 +152,8 @@ class Report:
     def commits(self) -> bool:
         return self.data[0] == _COMMIT_BYTE
 
-    @property
-    def word(self) -> Word:
-        has_none = is_format_one(self.data) or self.closes or self.commits
-        return Word.MORE_MAY_COME if has_none else Word(self.data[0] & 3)
-
     def awaits_commit(self, played: PlayedRound) -> bool:
-        is_part = self.data[0] & PART and not self.commits
-        return bool(is_part) and not (
-            played.setup.external or is_format_one(self.data) or self.word
-        )
+        return self.data[0] == _PART_BYTE and not played.setup.external
 
     def _reader(self, played: PlayedRound) -> BitReader:
         body = self.data[: -check_bytes(played.setup, self.data)]

@@ -4,9 +4,7 @@ Each action is a cluster, so every action can be named in every round and no cod
 the bits run out, the agents who are left all join one cluster.
 """
 
-import math
 from enum import IntEnum
-from functools import cache, lru_cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -59,13 +57,11 @@ _MODE_SHARES = {
 }
 _STOPS = accumulate((share * SCALE // 32 for share in _MODE_SHARES.values()), initial=0)
 _INTERVALS = dict(zip(_MODE_SHARES, map(Interval._make, pairwise(_STOPS)), strict=True))
+# The mode of a payload that starts in each 32nd, and each mode's bits by table and `rest_samples`.
+_MODE_AT = [mode for mode, share in _MODE_SHARES.items() for _ in range(share)]
+MODE_BITS = np.log2(32 / np.array(list(_MODE_SHARES.values()))).reshape(-1, 2)
 # One byte has room for its mode and one of this many actions.
 _ONE_BYTE_ACTIONS = 14
-
-
-@cache
-def mode_bits(mode: Mode) -> float:
-    return math.log2(32 / _MODE_SHARES[mode])
 
 
 def cited_shares(shared: SharedRound) -> Shares:
@@ -76,31 +72,36 @@ def cited_shares(shared: SharedRound) -> Shares:
 
 def bounds_of(shared: SharedRound, table: Table) -> Integers:
     """Where each cluster's part of SCALE starts, and where the last one stops."""
-    shares = cited_shares(shared)
-    weights, even = shares.named.weights, shares.even_cluster
-    match table:
-        case Table.TRACKED:
-            return shares.named.bounds
-        case Table.SQUARE_ROOT:
-            # A double's square root, rounded down, is exact for whole numbers of this size.
-            return floored_bounds(np.sqrt(weights).astype(np.int64))
-        case Table.ACTIONS_ALIKE if shared.allowance_bytes == 1 and even > _ONE_BYTE_ACTIONS:
-            # A few actions, from a random one on, so that each comes within reach now and then.
-            window = (
-                np.arange(even) - shared.key(Purpose.ROTATION) % even
-            ) % even < _ONE_BYTE_ACTIONS
-            return floored_bounds(np.append(window, False).astype(np.int64))
-        case Table.ACTIONS_ALIKE:
-            return _alike_bounds(even)
-        case Table.SWAPPED:
-            weights, top = weights.copy(), weights[:even].argmax()
-            weights[even], weights[top] = weights[top], weights[even]
-            return floored_bounds(weights)
+    named = cited_shares(shared).named
+    return table_bounds(named.weights, int(table), first_named(shared)) if table else named.bounds
 
 
-@lru_cache(maxsize=16)
-def _alike_bounds(action_count: int) -> Integers:
-    return np.append(np.arange(action_count + 1) * (SCALE - 1) // action_count, SCALE)
+def first_named(shared: SharedRound) -> int:
+    """One byte names only a few actions, from this one on, so that each comes within reach now
+    and then. It is -1 if all can be named.
+    """
+    if shared.allowance_bytes == 1 and shared.action_count > _ONE_BYTE_ACTIONS:
+        return shared.key(Purpose.ROTATION) % shared.action_count
+    return -1
+
+
+@compilable
+def table_bounds(weights: Integers, table: int, first_named: int) -> Integers:
+    even, weights = len(weights) - 1, weights.copy()
+    if table == Table.SQUARE_ROOT:
+        # A double's square root, rounded down, is exact for whole numbers of this size.
+        weights = np.sqrt(weights).astype(np.int64)
+    elif table == Table.SWAPPED:
+        top = weights[:even].argmax()
+        weights[even], weights[top] = weights[top], weights[even]
+    elif table == Table.ACTIONS_ALIKE and first_named >= 0:
+        weights = ((np.arange(even + 1) - first_named) % even < _ONE_BYTE_ACTIONS).astype(np.int64)
+        weights[even] = 0
+    elif table == Table.ACTIONS_ALIKE:
+        bounds = np.arange(even + 2) * (SCALE - 1) // even
+        bounds[-1] = SCALE
+        return bounds
+    return floored_bounds(weights)
 
 
 def agent_order(shared: SharedRound) -> Integers:
@@ -118,19 +119,21 @@ def write_indices(shared: SharedRound, mode: Mode, clusters: Integers) -> tuple[
 
 
 @compilable
-def _place(clusters: Integers, order: Integers, indices: Integers) -> None:
+def _placed(indices: Integers, order: Integers, rest: int) -> tuple[Integers, int]:
+    """Each agent's cluster, and the highest of them."""
+    clusters = np.full(len(order), rest, np.int32)
     clusters[order[: len(indices)]] = indices
+    return clusters, clusters.max()
 
 
 def read_indices(shared: SharedRound, payload: bytes) -> Decoded:
     if not shared.allowance_bytes:
         raise Invalid("the frame holds indices, and the frame cap leaves no room for them")
-    shares, point = cited_shares(shared), first_point(payload)
-    mode = next(mode for mode, interval in _INTERVALS.items() if point < interval.stop)
+    shares, mode = cited_shares(shared), _MODE_AT[first_point(payload) * 32 // SCALE]
     full = len(payload) == shared.allowance_bytes
     indices = read_symbols(payload, _code(shared, mode), shared.agents, full)
-    rest = shares.marginal_cluster if mode.rest_samples or not len(indices) else indices[0]
-    clusters = np.full(shared.agents, rest, np.int32)
-    _place(clusters, agent_order(shared), indices)
-    actions = shares.sample(clusters, shared.key(Purpose.SAMPLE))
+    rest = shares.marginal_cluster if mode.rest_samples or not len(indices) else indices.item(0)
+    clusters, highest = _placed(indices, agent_order(shared), rest)
+    is_mixed = highest >= shared.action_count
+    actions = shares.sample(clusters, shared.key(Purpose.SAMPLE)) if is_mixed else clusters
     return Decoded(actions, shares.after(indices, shared.agents), clusters, shares)

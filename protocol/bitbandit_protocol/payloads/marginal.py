@@ -34,7 +34,7 @@ def _blended(weights: Integers, actions: Integers, weight: int) -> Integers:
     return blend // int(HALF_WAY_AGENTS + played.sum())
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Marginal:
     weights: Integers
 

@@ -1,6 +1,6 @@
 """What a payload is read against, and what comes out of it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from bitbandit_protocol.arrays import Integers
@@ -20,7 +20,7 @@ from bitbandit_protocol.payloads.shares import Shares
 Model = Codebook | Shares | Marginal
 
 
-@dataclass(frozen=True)
+@dataclass
 class State:
     """What a round leaves for a later frame to cite."""
 
@@ -41,7 +41,7 @@ class State:
         return head + fleet + self.model.packed
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class SharedRound:
     """All that both ends know of a round before its payload.
 
@@ -55,6 +55,14 @@ class SharedRound:
     header_bytes: int
     # Taken from the allowance by a guard that goes before the payload.
     guard_bytes: int = 0
+    action_count: int = field(init=False)
+    allowance_bytes: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.action_count = len(self.setup.actions)
+        self.allowance_bytes = (
+            self.setup.allowance_bytes(self.agents, self.header_bytes) - self.guard_bytes
+        )
 
     @classmethod
     def of(
@@ -83,14 +91,6 @@ class SharedRound:
         return cls(setup, number, agents, state, header_bytes)
 
     @property
-    def action_count(self) -> int:
-        return len(self.setup.actions)
-
-    @cached_property
-    def allowance_bytes(self) -> int:
-        return self.setup.allowance_bytes(self.agents, self.header_bytes) - self.guard_bytes
-
-    @cached_property
     def context(self) -> int | None:
         """What the frame's check is tied to. Format 1 has no check."""
         if self.setup.format_one:
@@ -105,7 +105,7 @@ class SharedRound:
         return State(decoded.model, agents, self.state.salt, decoded.fleet)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Decoded:
     """Actions are positions in the set-up's list. `model` is the one that this round makes.
 

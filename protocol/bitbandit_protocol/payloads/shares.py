@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from bitbandit_protocol.arrays import Floats, Integers
+from bitbandit_protocol.codes.compilable import compilable
 from bitbandit_protocol.codes.randomness import SCALE, draws
 from bitbandit_protocol.payloads.marginal import WEIGHT_SCALE, Marginal
 
@@ -18,7 +19,14 @@ _MOST_STOOD_FOR = 8
 _FULL_WEIGHT_ACTIONS = 16
 
 
-@dataclass(frozen=True, eq=False)
+@compilable
+def action_weights(weights: Integers) -> Integers:
+    """The actions' own weights, with the even cluster's dealt out among them."""
+    dealt: Integers = weights[:-1] - -weights[-1] // (len(weights) - 1)
+    return dealt
+
+
+@dataclass(eq=False)
 class Shares:
     # Over the clusters that an index can name.
     named: Marginal
@@ -49,8 +57,7 @@ class Shares:
     @cached_property
     def marginal(self) -> Marginal:
         """Over the actions."""
-        weights = self.named.weights
-        return Marginal(weights[:-1] - -weights[-1] // self.even_cluster)
+        return Marginal(action_weights(self.named.weights))
 
     @cached_property
     def _even_table(self) -> Integers:

@@ -107,7 +107,7 @@ def _trellis(
     offset_bits = min(_LONGEST_OFFSET_BITS, index_bits(agents) + 1)
     ends, offsets = (
         _ends(agents, payload_bits, window_bits),
-        strides(offset_key, agents, offset_bits),
+        strides(np.uint64(offset_key), agents, offset_bits),
     )
     return Trellis(
         np.frombuffer(table, np.int64), window_bits, *ends, offsets, offset_bits, label_key

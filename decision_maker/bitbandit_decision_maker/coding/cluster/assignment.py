@@ -4,8 +4,6 @@ Every agent takes the cluster with the best score less a price times the length 
 price is the lowest at which the round fits, so bits go to the agents who gain most from them.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from bitbandit_decision_maker.kernels import kernel
@@ -26,15 +24,9 @@ _NO_CAP_BITS = 99
 Choices = tuple[Floats, Integers, Floats, Floats]
 
 
-class Plan(NamedTuple):
-    """If the prices differ, all agents get an index, at a price between the two.
-
-    If they are equal, the bits run out at that price, and the agents who are left get none.
-    """
-
-    mean_score: float
-    low_price: float
-    high_price: float
+# A mean score, a low price and a high one. If the prices differ, all agents get an index, at a
+# price between them. If they are equal, the bits run out at that price, and the rest get none.
+Plan = tuple[float, float, float]
 
 
 @kernel
@@ -101,8 +93,8 @@ def _try_price(scores: Floats, caps: Floats, lengths: Floats, price: float) -> t
 @kernel
 def best_plan(
     scores: Floats, caps: Floats, lengths: Floats, rate: float, rest_score: float, gain: float
-) -> tuple[float, float, float]:
-    """The `Plan` for a sample with `rate` bits each. An agent with no index gets `rest_score`."""
+) -> Plan:
+    """For a sample with `rate` bits each. An agent with no index gets `rest_score`."""
     best_score, best_price = rest_score - 1e-9 * gain, _PRICES[-1] * gain
     last_price = last_score = last_bits = 0.0
     if lengths.min() == OUT_OF_REACH:
