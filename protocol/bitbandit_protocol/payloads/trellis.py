@@ -4,15 +4,15 @@ An agent's action is a function of the last few payload bits up to its own, so d
 sliding window with no search. In a fleet there is one more label than actions, which means "keep".
 """
 
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.codes.budget import index_bits
 from bitbandit_protocol.codes.compilable import compilable
-from bitbandit_protocol.codes.randomness import SCALE, SCALE_BITS, Purpose, draws, strides
+from bitbandit_protocol.codes.randomness import SCALE, SCALE_BITS, Purpose, draws_of, strides
 from bitbandit_protocol.errors import Invalid, Truncated
 from bitbandit_protocol.link.setup import LONGEST_WINDOW_BITS
 from bitbandit_protocol.payloads.fleet import Fleet
@@ -25,39 +25,24 @@ _LONGEST_OFFSET_BITS = 12
 _TABLE_PAYS_FROM_DRAWS = 1000
 
 
-@dataclass(frozen=True)
-class Trellis:
-    """One round's code. Agent i's own bits end at `ends[i + 1]`; `ends[0]` bits lead them all."""
+class Trellis(NamedTuple):
+    """One round's code. Agent i's own bits end at `ends[i + 1]`; `ends[0]` bits lead them all.
+
+    An agent's node is its offset plus its window without its own bits. Each node has a random point
+    in `table`, and its branches take evenly spaced points from there, wrapping at the end.
+    """
 
     # Where each label's part of SCALE stops.
     table: Integers
-    window_bits: int
     ends: Integers
-    own_bits: Integers
-    offsets: Integers
+    window_bits: int
     offset_bits: int
-    label_key: int
-
-    @cached_property
-    def label_of_point(self) -> Integers:
-        return _filled(self.table)
-
-    def points(self, nodes: Integers) -> Integers:
-        """Where in the marginal's table each node's first branch falls."""
-        return draws(self.label_key, nodes).astype(np.uint16)
-
-    def labels(self, windows: Integers) -> Integers:
-        """Each agent's. A node's branches take evenly spaced points, wrapping at the end."""
-        own_bits = self.own_bits
-        points = self.points(self.offsets + (windows >> own_bits))
-        points += (windows << (SCALE_BITS - own_bits)).astype(np.uint16)
-        if len(points) < _TABLE_PAYS_FROM_DRAWS:
-            return self.table.searchsorted(points, side="right")
-        return self.label_of_point.take(points)
+    offset_key: np.uint64
+    label_key: np.uint64
 
 
 @compilable
-def _filled(table: Integers) -> Integers:
+def label_of_point(table: Integers) -> Integers:
     labels, start = np.empty(SCALE, np.uint16), 0
     for label in range(len(table)):
         labels[start : table[label]], start = label, table[label]
@@ -65,18 +50,43 @@ def _filled(table: Integers) -> Integers:
 
 
 @compilable
-def _windows(words: Integers, ends: Integers, window_bits: int) -> Integers:
-    last = ends[1:] - 1
-    windows: Integers = words[last >> 3] >> (7 - (last & 7)) & ((1 << window_bits) - 1)
-    return windows
+def _labels(
+    padded: bytes,
+    table: Integers,
+    ends: Integers,
+    window_bits: int,
+    offset_bits: int,
+    offset_key: np.uint64,
+    label_key: np.uint64,
+) -> Integers:
+    """Each agent's. `padded` is the payload after two zero bytes."""
+    data, last, own_bits = (
+        np.frombuffer(padded, np.uint8).astype(np.int64),
+        ends[1:] - 1,
+        ends[1:] - ends[:-1],
+    )
+    # words[j] is the three bytes that end with byte j of the payload.
+    words = data[:-2] << 16 | data[1:-1] << 8 | data[2:]
+    windows = words[last >> 3] >> (7 - (last & 7)) & ((1 << window_bits) - 1)
+    nodes = strides(offset_key, len(last), offset_bits) + (windows >> own_bits)
+    points = draws_of(label_key, nodes.view(np.uint64), SCALE_BITS)
+    points = points + (windows << (SCALE_BITS - own_bits)) & SCALE - 1
+    if len(points) < _TABLE_PAYS_FROM_DRAWS:
+        return np.searchsorted(table, points, side="right").astype(np.int32)
+    return label_of_point(table)[points].astype(np.int32)
 
 
 @lru_cache(maxsize=4)
-def _ends(agents: int, payload_bits: int, window_bits: int) -> tuple[Integers, Integers]:
+def _layout(
+    agents: int, payload_bits: int, for_one: int, shortest: int, longest: int
+) -> tuple[Integers, int, int]:
+    """A trellis's `ends`, `window_bits` and `offset_bits`."""
+    window_bits = min(longest, max(shortest, for_one - index_bits(agents)))
+    window_bits = max(window_bits, -(-payload_bits // agents) + 2)
     # Without a lead the first agents would have too few paths to choose from.
     lead_bits = max(1, min(window_bits // 2 - 1, payload_bits // 4))
     ends = lead_bits + np.arange(agents + 1) * (payload_bits - lead_bits) // agents
-    return ends, np.diff(ends)
+    return ends, window_bits, min(_LONGEST_OFFSET_BITS, index_bits(agents) + 1)
 
 
 def trellis_of(shared: SharedRound) -> Trellis:
@@ -89,28 +99,15 @@ def trellis_of(shared: SharedRound) -> Trellis:
     if shared.state.fleet:
         # Most labels mean "keep", so a search needs more of them to find the changes it wants.
         longest = min(longest + 2, LONGEST_WINDOW_BITS)
-    window_bits = min(longest, max(shortest, for_one - index_bits(agents)))
-    window_bits = max(window_bits, -(-payload_bits // agents) + 2)
     table = (marginal := cited_marginal(shared)).table
     if fleet := shared.state.fleet:
         table = fleet.steps.table if fleet.goes_by_steps(marginal) else table
         table = np.append(table * fleet.changing >> SCALE_BITS, SCALE)
-    keys = shared.key(Purpose.TRELLIS_OFFSET), shared.key(Purpose.TRELLIS_LABEL)
-    return _trellis(table.tobytes(), agents, payload_bits, window_bits, *keys)
-
-
-@lru_cache(maxsize=2)
-def _trellis(
-    table: bytes, agents: int, payload_bits: int, window_bits: int, offset_key: int, label_key: int
-) -> Trellis:
-    """An encoder decodes what it has just made, and so asks again."""
-    offset_bits = min(_LONGEST_OFFSET_BITS, index_bits(agents) + 1)
-    ends, offsets = (
-        _ends(agents, payload_bits, window_bits),
-        strides(np.uint64(offset_key), agents, offset_bits),
-    )
     return Trellis(
-        np.frombuffer(table, np.int64), window_bits, *ends, offsets, offset_bits, label_key
+        table,
+        *_layout(agents, payload_bits, for_one, shortest, longest),
+        np.uint64(shared.key(Purpose.TRELLIS_OFFSET)),
+        np.uint64(shared.key(Purpose.TRELLIS_LABEL)),
     )
 
 
@@ -133,11 +130,7 @@ def read_trellis(shared: SharedRound, payload: bytes) -> Decoded:
             f"the frame is truncated: its payload has {len(payload)} of "
             f"{shared.allowance_bytes} bytes"
         )
-    trellis = trellis_of(shared)
-    # words[j] is the four bytes that end with byte j of the payload.
-    padded = bytes(3) + payload
-    words = np.ndarray((len(payload),), ">u4", padded, 0, (1,)).astype(np.int64)
-    actions = trellis.labels(_windows(words, trellis.ends, trellis.window_bits))
+    actions = _labels(bytes(2) + payload, *trellis_of(shared))
     if not (fleet := shared.state.fleet):
         return Decoded(actions, shared.state.model.after(actions))
     shares, keeps = cited_shares(shared), actions == shared.action_count

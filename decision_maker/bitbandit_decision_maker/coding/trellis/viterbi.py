@@ -1,131 +1,155 @@
 """The Viterbi search for the payload whose actions have the highest total score.
 
 A window is the last `window_bits` bits of the payload: an agent's state, then its own bits, the
-branch. `totals[window]` is the best score of any path that ends in it. Indices in the inner loops
-are unsigned, which spares Numba a test for negative ones on each.
+branch. The search keeps, for each agent and state, the best score of any path that leads there.
+It notes no choices: the few along the best path are quicker to make again on the way back.
+Indices in the inner loops are unsigned, which spares Numba a test for negative ones on each.
 """
 
 import numpy as np
 from numpy import uint64
 
+from bitbandit_decision_maker.coding.trellis.branches import branch_labels
 from bitbandit_decision_maker.kernels import inlined, kernel
-from bitbandit_protocol.arrays import Flags, Floats, Integers
+from bitbandit_decision_maker.scores import LEAST_ALLOWED
+from bitbandit_protocol.arrays import Floats, Integers
 
-# Choices are kept for this many states in all. A longer round is settled a stretch at a time,
+# Scores are kept for this many states in all. A longer round is settled a stretch at a time,
 # which loses a few bits in every several thousand.
-_MOST_CHOICES = 2**22
+_MOST_STATES = 2**20
+_LEAST_STRETCH = 1024
 _UNREACHABLE = np.float32(-1e30)
+# A barred action scores this many ranges below the rest: about what the bits to patch it earn.
+_PATCH_RANGES = 4
 
 # In a fleet: each agent's last cluster, its score if it keeps that, and the action that its labels
 # count from. Otherwise all are empty.
 HeldActions = tuple[Integers, Floats, Integers]
 
 
-@inlined
-def _survive(
-    totals: Floats, survivors: Floats, choices: Integers, first: int, own_bits: int
+@kernel
+def _least_score(draws: Floats) -> np.float32:
+    """What a barred action counts as."""
+    least, most = -_UNREACHABLE, _UNREACHABLE
+    for score in draws.ravel():
+        least, most = (
+            min(least, score if score > LEAST_ALLOWED else -_UNREACHABLE),
+            max(most, score),
+        )
+    return np.float32(least - _PATCH_RANGES * (most - least) - 1e-3)
+
+
+@kernel
+def _label_scores(
+    out: Floats, draws: Floats, groups: Integers, held: HeldActions, start: int, least: np.float32
 ) -> None:
-    """Of the windows that differ only in the bits about to leave, keep the best, and note which."""
-    states, start = uint64(len(totals) >> own_bits), uint64(first)
-    if own_bits == 0:
-        for state in range(states):
-            survivors[uint64(state)] = totals[uint64(state)]
-        return
-    for state in range(states):
-        at = uint64(state)
-        held, rival = totals[at], totals[states + at]
-        survivors[at], choices[start + at] = max(held, rival), rival > held
-    for leaving in range(2, 1 << own_bits):
-        rivals, mark = uint64(leaving) * states, np.uint16(leaving)
-        for state in range(states):
-            at = uint64(state)
-            held, rival, choice = survivors[at], totals[rivals + at], choices[start + at]
-            survivors[at], choices[start + at] = max(held, rival), mark if rival > held else choice
+    """Agent by label, from agent `start` on. A fleet's last label means "keep"."""
+    (standing, kept_scores, bases), keep = held, draws.shape[1]
+    for place in range(len(out)):
+        agent = start + place
+        group = uint64(groups[agent])
+        if len(standing):
+            kept, action = max(least, kept_scores[agent]), bases[agent] % keep
+            for label in range(keep):
+                is_kept = action == standing[agent]
+                out[place, label] = kept if is_kept else max(least, draws[group, uint64(action)])
+                action = action + 1 if action + 1 < keep else 0
+            out[place, keep] = kept
+        else:
+            for label in range(keep):
+                out[place, label] = max(least, draws[group, label])
 
 
 @inlined
-def _branch(
-    totals: Floats, survivors: Floats, scores: Floats, labels: Integers, first: int, own_bits: int
-) -> None:
-    """Extend each survivor by each branch, four windows at a time."""
-    start, shift = uint64(first), uint64(own_bits)
+def _four_windows(
+    best: Floats, scores: Floats, labels: Integers, first: uint64, own_bits: uint64, window: uint64
+) -> tuple[float, float, float, float]:
+    """The best scores of paths that end in this window and the next three."""
     one, two, three = uint64(1), uint64(2), uint64(3)
-    for quad in range(len(totals) >> 2):
-        at = uint64(quad) << two
-        a = b = c = d = survivors[at >> shift]
-        if own_bits < 2:
-            b, c, d = (
-                survivors[(at + one) >> shift],
-                survivors[(at + two) >> shift],
-                survivors[(at + three) >> shift],
-            )
-        label = start + at
-        a, b = a + scores[labels[label]], b + scores[labels[label + one]]
-        c, d = c + scores[labels[label + two]], d + scores[labels[label + three]]
-        totals[at], totals[at + one], totals[at + two], totals[at + three] = a, b, c, d
+    a = b = c = d = best[window >> own_bits]
+    if own_bits < two:
+        b, c = best[(window + one) >> own_bits], best[(window + two) >> own_bits]
+        d = best[(window + three) >> own_bits]
+    label = first + window
+    a, b = a + scores[labels[label]], b + scores[labels[label + one]]
+    return a, b, c + scores[labels[label + two]], d + scores[labels[label + three]]
+
+
+@kernel
+def _advance(
+    best: Floats,
+    scores: Floats,
+    labels: Integers,
+    first: int,
+    own_bits: int,
+    leaving_bits: int,
+    out: Floats,
+) -> None:
+    """Of an agent's windows that differ only in the bits about to leave, keep the best."""
+    states, start, shift = uint64(len(out)), uint64(first), uint64(own_bits)
+    for quad in range(len(out) >> 2):
+        state = uint64(quad) << uint64(2)
+        a, b, c, d = _four_windows(best, scores, labels, start, shift, state)
+        for leaving in range(1, 1 << leaving_bits):
+            window = uint64(leaving) * states + state
+            e, f, g, h = _four_windows(best, scores, labels, start, shift, window)
+            a, b, c, d = max(a, e), max(b, f), max(c, g), max(d, h)
+        out[state], out[state + uint64(1)] = a, b
+        out[state + uint64(2)], out[state + uint64(3)] = c, d
 
 
 @inlined
-def _write(payload: Flags, end: int, count: int, window: int) -> None:
+def _write(payload: Integers, end: int, count: int, window: int) -> None:
     for bit in range(count):
-        payload[end - 1 - bit] = window >> bit & 1
+        place = uint64(end - 1 - bit)
+        payload[place >> uint64(3)] |= (window >> bit & 1) << (7 - (end - 1 - bit & 7))
 
 
 @kernel
 def best_path(
     draws: Floats,
     groups: Integers,
-    kept: HeldActions,
-    labels: Integers,
-    first_labels: Integers,
+    held: HeldActions,
+    table: Integers,
     ends: Integers,
     window_bits: int,
-) -> Flags:
-    """The payload's bits.
-
-    The action of an agent whose window is w is `labels[first_labels[agent] + w]`.
-    """
-    size, agents = 1 << window_bits, len(groups)
-    payload = np.zeros(ends[-1], np.bool_)
-    totals, survivors = np.full(size, _UNREACHABLE), np.zeros(size, np.float32)
-    totals[: 1 << ends[0]] = 0
-    stride = size >> max(1, (ends[-1] - ends[0]) // agents)
-    stretch = min(agents, max(1024, _MOST_CHOICES // stride))
-    (standing, kept_scores, bases), keep = kept, draws.shape[1]
-    choices, scores = np.empty(stretch * stride, np.uint16), np.empty(keep + 1, np.float32)
+    offset_bits: int,
+    offset_key: uint64,
+    label_key: uint64,
+) -> Integers:
+    """The payload's bytes. The arguments from `table` on are a `Trellis`."""
+    labels, firsts = branch_labels(table, ends, window_bits, offset_bits, offset_key, label_key)
+    size, agents, least = 1 << window_bits, len(groups), _least_score(draws)
+    most_states = size >> (ends[-1] - ends[0]) // agents
+    stretch = min(agents, max(_LEAST_STRETCH, _MOST_STATES // max(most_states, len(table))))
+    best, totals = np.empty((stretch, most_states), np.float32), np.empty(size, np.float32)
+    scores = np.empty((stretch, draws.shape[1] + 1), np.float32)
+    payload, last = np.zeros(ends[-1] >> 3, np.uint8), 0
     for start in range(0, agents, stretch):
-        stop = min(agents, start + stretch)
-        for agent in range(start, stop):
-            own_bits, group = ends[agent + 1] - ends[agent], groups[agent]
-            _survive(totals, survivors, choices, (agent - start) * stride, own_bits)
-            if agent % 64 == 0:
+        count, bits = min(stretch, agents - start), np.diff(ends[start : start + stretch + 1])
+        _label_scores(scores[:count], draws, groups, held, start, least)
+        best[0] = _UNREACHABLE
+        if start:
+            best[0, last % (size >> bits[0])] = 0
+        else:
+            best[0, : 1 << ends[0]] = 0
+        for place in range(count):
+            leaving_bits = bits[place + 1] if place + 1 < count else 0
+            out = best[place + 1, : size >> leaving_bits] if place + 1 < count else totals
+            first = firsts[start + place]
+            _advance(best[place], scores[place], labels, first, bits[place], leaving_bits, out)
+            if place % 64 == 63:
                 # float32 would soon lose small differences in a growing total.
-                top = _UNREACHABLE
-                for state in range(size >> own_bits):
-                    top = max(top, survivors[state])
-                for state in range(size >> own_bits):
-                    survivors[state] -= top
-            if len(standing):
-                for label in range(keep):
-                    action = (label + bases[agent]) % keep
-                    is_kept = action == standing[agent]
-                    scores[label] = kept_scores[agent] if is_kept else draws[group, action]
-                scores[keep] = kept_scores[agent]
-            else:
-                for action in range(keep):
-                    scores[action] = draws[uint64(group), action]
-            _branch(totals, survivors, scores, labels, first_labels[agent], own_bits)
-        last = 0
-        for window in range(size):
-            last = window if totals[window] > totals[last] else last
-        totals[:] = _UNREACHABLE
-        totals[last] = 0
-        for agent in range(stop - 1, start - 1, -1):
-            own_bits = ends[agent + 1] - ends[agent]
-            if own_bits:
-                _write(payload, ends[agent + 1], own_bits, last)
-                last >>= own_bits
-                last |= int(choices[(agent - start) * stride + last]) << (window_bits - own_bits)
-        if start == 0:
-            _write(payload, ends[0], ends[0], last)
+                out -= out.max()
+        window = last = totals.argmax()
+        for place in range(count - 1, -1, -1):
+            _write(payload, ends[start + place + 1], bits[place], window)
+            state = window = window >> bits[place]
+            top, before = _UNREACHABLE, place - 1
+            for rival in range(state, size if place else 0, size >> bits[place]):
+                label = labels[firsts[start + before] + rival]
+                total = best[before, rival >> bits[before]] + scores[before, label]
+                window, top = rival if total > top else window, max(top, total)
+        if not start:
+            _write(payload, ends[0], ends[0], window)
     return payload
