@@ -1,6 +1,7 @@
 """The rounds that a `LocalBandit` holds: their reports, their waits, and when they are dropped."""
 
 import heapq
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -32,7 +33,8 @@ class KeptRounds:
     channel: Channel
     clock: Callable[[], float]
     most: int = KEEP_ROUNDS
-    records: dict[int, Round] = field(default_factory=dict)
+    # A plain dict would take longer to find its first entry with each one that has left.
+    records: OrderedDict[int, Round] = field(default_factory=OrderedDict)
     served: dict[int, ServedRound] = field(default_factory=dict)
     # A heap of when a wait ends, and for which round. An entry may be out of date.
     waits: list[tuple[float, int]] = field(default_factory=list)

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,7 @@ def load(
     own = held.get(0) or _as_of_now(records, bandit.settings.reward_wait_seconds)
     offset, waits = own["now"] - clock(), list(map(tuple, own["waiting"]))
     served = {n: _served_again(record, held.get(n)) for n, record in records.items()}
-    rounds = own["kept_rounds"], records, served, waits
+    rounds = own["kept_rounds"], OrderedDict(records), served, waits
     return KeptRounds(bandit, channel, lambda: clock() + offset, *rounds), whole.rows_by_digest
 
 

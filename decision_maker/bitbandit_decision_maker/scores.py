@@ -11,6 +11,9 @@ from bitbandit_protocol.arrays import Flags, Floats, Integers
 # Far below any score, yet finite, so that sums over a path stay ordered.
 BARRED = np.float32(-1e12)
 LEAST_ALLOWED = BARRED / 2
+# Past this many rows of draws in a round, agents of one context share rows.
+MOST_GROUPS = 2**17
+_POSITIONS = np.arange(MOST_GROUPS, dtype=np.int32)
 
 
 @dataclass(slots=True)
@@ -47,12 +50,12 @@ class Scores:
         self.draws[chosen] = random.permuted(self.draws[chosen], axis=1)
 
     def best_actions(self, agents: int) -> Integers:
-        return _best_columns(self.draws).take(self.group_of_agent[:agents])
+        return _best_columns(self.draws, self.group_of_agent[:agents])
 
 
 @kernel
-def _best_columns(draws: Floats) -> Integers:
-    """`argmax(axis=1)`, which NumPy is slow at for short rows."""
+def _best_columns(draws: Floats, groups: Integers) -> Integers:
+    """`argmax(axis=1)[groups]`, which NumPy is slow at for short rows."""
     best = np.empty(len(draws), np.int32)
     for group in range(len(draws)):
         top, place = draws[group, 0], 0
@@ -60,7 +63,7 @@ def _best_columns(draws: Floats) -> Integers:
             value = draws[group, action]
             place, top = action if value > top else place, max(top, value)
         best[group] = place
-    return best
+    return best[groups]
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ def draw_groups(contexts: Contexts, most_groups: int) -> tuple[Integers, Integer
     """
     agents = len(contexts.of_agent)
     if agents <= most_groups:
-        return np.arange(agents, dtype=np.int32), contexts.of_agent
+        return _POSITIONS[:agents], contexts.of_agent
     sizes = np.maximum(1, contexts.counts * most_groups // agents).astype(np.int32)
     starts = np.cumsum(sizes, dtype=np.int32) - sizes
     # A multiplicative hash of the position, since positions may follow a pattern of contexts.

@@ -157,7 +157,7 @@ class ChannelSnapshot(NamedTuple):
             "salt": channel.salt,
             "is_fleet": persistence.is_fleet,
             "watched_rounds": persistence.rounds,
-            "agreements": [[list(v.last), list(v.last.values()), *v.counts, v.past] for v in views],
+            "agreements": [[*v.last.tolist(), *v.counts, v.past] for v in views],
             "reminders": [
                 reminders.silence,
                 reminders.last_round,
@@ -175,7 +175,7 @@ class ChannelSnapshot(NamedTuple):
     def restored(self, setup: Setup, roster_at: Callable[[RosterMark], Roster]) -> Channel:
         saved, state = self.document, unpack_state(setup, self.state)
         views = (
-            Agreement(dict(zip(slots, labels, strict=True)), *counts)
+            Agreement(np.array([slots, labels], np.int64), *counts)
             for slots, labels, *counts in saved.get("agreements", [[[], []]] * 2)
         )
         origin = None

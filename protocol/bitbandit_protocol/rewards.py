@@ -1,6 +1,5 @@
 """A round's rewards as one array, with NaN for an agent who has none yet."""
 
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +15,6 @@ from bitbandit_protocol.plain import flat, scalar
 from bitbandit_protocol.roster import IdList, RoundIds, checked_ids
 
 RewardList = Iterable[Any]
-_LARGEST = sys.float_info.max
 _REWARD_TYPES = {int, float, bool, type(None)}
 
 
@@ -74,7 +72,7 @@ def _numbers(rewards: RewardList) -> Floats:
         values = np.array(given, np.float64)
     except OverflowError:
         raise Invalid(f"a reward is not within ±{MAX_REWARD_MAGNITUDE:g}") from None
-    if not _outside_count(values, -_LARGEST, _LARGEST) + missing_count(values):
+    if _are_finite(values):
         return values
     for place in (~np.isfinite(values)).nonzero()[0].tolist():
         if given[place] is not None:
@@ -83,6 +81,11 @@ def _numbers(rewards: RewardList) -> Floats:
                 "reward_model takes; use null for no reward"
             )
     return values
+
+
+@compilable
+def _are_finite(values: Floats) -> bool:
+    return bool(np.isfinite(values).all())
 
 
 def _positions(agents: Iterable[int]) -> Integers:

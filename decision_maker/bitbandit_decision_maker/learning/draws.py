@@ -79,6 +79,8 @@ def _ration(
     groups_an_agent: float,
 ) -> None:
     taken, left = np.zeros(len(rations)), rations * groups_an_agent
+    if left.min() >= len(order):
+        return
     for step, group in enumerate(order):
         if step == _GLIMPSED_GROUPS and (2 * taken * len(order) <= left * step).all():
             return

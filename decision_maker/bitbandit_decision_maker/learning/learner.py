@@ -11,14 +11,13 @@ from bitbandit_decision_maker.learning.draws import Belief, drawn_scores
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.fading import Fading
 from bitbandit_decision_maker.request.contexts import Contexts, ContextTable
-from bitbandit_decision_maker.scores import Scores
+from bitbandit_decision_maker.scores import MOST_GROUPS, Scores
 from bitbandit_decision_maker.steadiness import Steadiness
 from bitbandit_protocol.arrays import Flags, Floats, Integers
 from bitbandit_protocol.errors import Invalid
 
-# Past this many draws or rows of them in a round, agents of one context share rows.
+# Past this many draws in a round, agents of one context share rows.
 _MOST_DRAWS = 2**22
-_MOST_GROUPS = 2**17
 # A policy is estimated from this many draws in all, and within these bounds for each context.
 _POLICY_DRAWS, _DRAWS_EACH = 2**22, (16, 1024)
 # An action may have this many rewards in flight, and an even share of a round, and this many more
@@ -135,7 +134,7 @@ class Learner(ABC):
         """
         belief, rations = self.belief(contexts.table, live, round_number), None
         if in_flight is not None:
-            rations = _rations(self.action_pulls().take(live), in_flight, len(contexts))
+            rations = _rations(self.action_pulls(), live, in_flight, len(contexts))
         return drawn_scores(contexts, belief, key, self.most_groups(live), rations, steadiness)
 
     def as_evidence(self, live: Integers, round_number: int) -> Evidence:
@@ -169,12 +168,11 @@ class Learner(ABC):
 
     @staticmethod
     def most_groups(live: Integers) -> int:
-        return min(_MOST_GROUPS, _MOST_DRAWS // len(live))
+        return min(MOST_GROUPS, _MOST_DRAWS // len(live))
 
 
 @kernel
-def _rations(pulls: Floats, in_flight: Floats, agents: int) -> Floats:
-    rations: Floats = (
-        _FIRST_TRIAL_AGENTS + agents / len(pulls) + _IN_FLIGHT_PER_REWARD * pulls - in_flight
-    )
+def _rations(pulls: Floats, live: Integers, in_flight: Floats, agents: int) -> Floats:
+    first_trial = _FIRST_TRIAL_AGENTS + agents / len(live)
+    rations: Floats = first_trial + _IN_FLIGHT_PER_REWARD * pulls[live] - in_flight
     return rations

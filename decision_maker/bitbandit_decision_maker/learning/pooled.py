@@ -212,7 +212,8 @@ class PooledLearner(PooledTable):
         trust = 1 / ((1 + pulls * straying) * (1 + outcomes / _MODEL_HALVES_AT))
         # A context that has come again may do so often, so how it strays is worth exploring.
         modelled[2] = np.hypot(modelled[2], (outcomes > 0) * NARROWING * unit * straying**0.5)
-        blended = list(self._belief(rows, live, round_number))
+        posteriors = self._posteriors(rows, live, round_number)
+        blended = [*posteriors, self._draw_terms(rows, live, round_number, posteriors)[1]]
         # For a context with a row, the table's doubt is a fitted one, and the model's only a guess.
         known = outcomes[:, 0] > 0
         for own, model in zip(blended[1:], modelled[1:], strict=True):

@@ -158,16 +158,16 @@ class PooledTable(TabularLearner):
         ]
         return np.ascontiguousarray(lent), share
 
-    def _belief(
-        self, rows: Integers, live: Integers, round_number: int
-    ) -> tuple[Floats, Floats, Floats]:
-        """Means, deviations, and the spread of draws."""
-        found = self._posteriors(rows, live, round_number)
-        means, deviations = found[0], found[1]
-        spread = deviations * self._narrowing
+    def _draw_terms(
+        self, rows: Integers, live: Integers, round_number: int, posteriors: Floats
+    ) -> Floats:
+        """The three arrays of a `Belief`."""
+        terms = _draw_terms(posteriors, self._narrowing, not self.unbounded)
         if self.unbounded:
-            revive_starved(self._statistic(PULLS, rows, live, round_number), means, spread)
-        return means, deviations, spread
+            revive_starved(
+                self._statistic(PULLS, rows, live, round_number), posteriors[0], terms[1]
+            )
+        return terms
 
     def _in_reward_units(self, means: Floats, deviations: Floats) -> tuple[Floats, Floats]:
         zero, unit = self._units()
@@ -181,9 +181,9 @@ class PooledTable(TabularLearner):
         return self._in_reward_units(*self._posteriors(self.rows(contexts), live, round_number))
 
     def belief(self, contexts: ContextTable, live: Integers, round_number: int) -> Belief:
-        means, deviations, spread = self._belief(self.rows(contexts), live, round_number)
-        bounds = _hopes_and_fears(means, deviations, not self.unbounded)
-        return Belief(bounds[0], spread, bounds[1], self._units()[1], self._narrowing)
+        asked = self.rows(contexts), live, round_number
+        terms = self._draw_terms(*asked, self._posteriors(*asked))
+        return Belief(terms[0], terms[1], terms[2], self._units()[1], self._narrowing)
 
     def snapshot(self) -> Snapshot:
         used = len(self.row_of) + 1
@@ -206,21 +206,21 @@ class PooledTable(TabularLearner):
 
 
 @kernel
-def _hopes_and_fears(means: Floats, deviations: Floats, bounded: bool) -> Floats:
-    """What draws are centred on, and then the same for an action that has had its ration."""
-    bounds = np.empty((2, *means.shape), np.float32)
-    for context in range(means.shape[0]):
-        for action in range(means.shape[1]):
-            mean, deviation = means[context, action], deviations[context, action]
-            hope = np.float32(OPTIMISM) * deviation
-            if bounded:
-                # Near 1 the posterior leans the other way, and there is little left to hope for.
-                # Further down, an action that started unluckily needs all its hope to be retried.
-                room = abs(np.float32(1) - mean)
-                share = min(np.float32(1), max(np.float32(0.5), room / np.float32(_NEAR_CERTAIN)))
-                hope = min(hope, room * share)
-            bounds[0, context, action], bounds[1, context, action] = mean + hope, mean - deviation
-    return bounds
+def _draw_terms(posteriors: Floats, narrowing: float, bounded: bool) -> Floats:
+    terms = np.empty((3, *posteriors.shape[1:]), np.float32)
+    given, out = posteriors.reshape(2, -1), terms.reshape(3, -1)
+    for cell in range(given.shape[1]):
+        mean, deviation = given[0, cell], given[1, cell]
+        hope = np.float32(OPTIMISM) * deviation
+        if bounded:
+            # Near 1 the posterior leans the other way, and there is little left to hope for.
+            # Further down, an action that started unluckily needs all its hope to be tried again.
+            room = abs(np.float32(1) - mean)
+            share = min(np.float32(1), max(np.float32(0.5), room / np.float32(_NEAR_CERTAIN)))
+            hope = min(hope, room * share)
+        out[0, cell], out[1, cell] = mean + hope, np.float32(narrowing) * deviation
+        out[2, cell] = mean - deviation
+    return terms
 
 
 @kernel

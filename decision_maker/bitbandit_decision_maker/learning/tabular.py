@@ -103,7 +103,7 @@ class TabularLearner(Learner):
 
     def _count(self, evidence: Evidence) -> None:
         self.scale.add(evidence)
-        self._action_pulls += np.bincount(evidence.actions, evidence.counts, self.table.shape[2])
+        _add_at(self._action_pulls, evidence.actions, evidence.counts)
 
     def _faded(self, rows: Integers, evidence: Evidence) -> Floats:
         """Bring the rows and the evidence to one age. Returns the evidence by statistic."""
@@ -209,6 +209,12 @@ def grown(array: Any, extra_rows: int) -> Any:
 
 def most_contexts(action_count: int) -> int:
     return min(MAX_CONTEXTS, MAX_CELLS // action_count)
+
+
+@kernel
+def _add_at(totals: Floats, places: Integers, values: Floats) -> None:
+    for entry, place in enumerate(places):
+        totals[place] += values[entry]
 
 
 @kernel

@@ -87,7 +87,7 @@ class Contexts:
 
     @property
     def counts(self) -> Integers:
-        return np.bincount(self.of_agent, minlength=len(self.table))
+        return _counts(self.of_agent, len(self.table))
 
     def agent_names(self) -> list[str]:
         return [self.names[index] for index in self.of_agent.tolist()]
@@ -167,6 +167,11 @@ def factorise(values: Sequence[Any]) -> tuple[list[Any], Integers]:
     distinct = list(dict.fromkeys(values))
     places = dict(zip(distinct, range(len(distinct)), strict=True))
     return distinct, np.fromiter(map(places.__getitem__, values), np.int32, len(values))
+
+
+@kernel
+def _counts(of_agent: Integers, rows: int) -> Integers:
+    return np.bincount(of_agent, None, rows)
 
 
 @kernel

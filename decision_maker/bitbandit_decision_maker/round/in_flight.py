@@ -38,4 +38,5 @@ def _add(plays: Floats, kept: float, actions: Integers, ids: Integers, weight: f
     for action, count in enumerate(np.bincount(actions)):
         if ids[action] >= 0:
             plays[ids[action]] += weight * count
-    plays *= plays >= _NEGLIGIBLE_PLAYS
+    for action, count in enumerate(plays):
+        plays[action] = count if count >= _NEGLIGIBLE_PLAYS else 0

@@ -109,8 +109,10 @@ class BitReader:
     def read(self, width: int) -> int:
         if (end := self.position + width) > self.size_bits:
             raise self.truncated()
-        covering = int.from_bytes(self._data[self.position >> 3 : (end + 7) >> 3])
-        self.position = end
+        start, stop, self.position = self.position >> 3, (end + 7) >> 3, end
+        covering = (
+            self._data[start] if stop - start == 1 else int.from_bytes(self._data[start:stop])
+        )
         return covering >> (-end & 7) & ((1 << width) - 1)
 
     def read_count(self, most: int) -> int:

@@ -16,6 +16,8 @@ from bitbandit_protocol.codes.randomness import SCALE, SCALE_BITS
 
 # The interval's width is kept from this to 2^32, by taking in a byte at a time.
 _LEAST_WIDTH = 1 << 24
+# A reader first indexes each table in 2^8 steps, or in fewer if it has few symbols to read.
+_STEP_BITS, _FEW_STEP_BITS, _FEW_SYMBOLS = 8, 5, 256
 
 
 class Interval(NamedTuple):
@@ -67,14 +69,16 @@ def _read(
     for place in range(4):
         value = value << 8 | (data[place] if place < length else 0)
     value, width = value - (first[0] << SCALE_BITS), first[1] - first[0] << SCALE_BITS
-    # The symbol at every 256th point of each table, from which a search starts.
-    near, symbol = [0] * (turns << 8), 0
-    for step in range(turns << 8):
-        if step and not step & 0xFF:
+    # The symbol at evenly spaced points of each table, from which a search starts.
+    step_bits = _FEW_STEP_BITS if len(out) < _FEW_SYMBOLS else _STEP_BITS
+    steps, shift = 1 << step_bits, SCALE_BITS - step_bits
+    near, symbol = [0] * (turns * steps), 0
+    for step in range(turns * steps):
+        if step and not step & steps - 1:
             while bounds[symbol] < SCALE:
                 symbol += 1
             symbol += 1
-        while bounds[symbol + 1] <= (step & 0xFF) << 8:
+        while bounds[symbol + 1] <= (step & steps - 1) << shift:
             symbol += 1
         near[step] = symbol
     for place in range(len(out)):
@@ -82,7 +86,7 @@ def _read(
         point = value // unit
         if point > last_point:
             point = last_point
-        symbol = near[turn << 8 | point >> 8]
+        symbol = near[turn << step_bits | point >> shift]
         while bounds[symbol + 1] <= point:
             symbol += 1
         start = bounds[symbol]

@@ -45,48 +45,50 @@ def sampled(choices: Choices, groups: Integers) -> tuple[Floats, Floats, Floats,
     draws, context_of_group, evens, caps = choices
     count, width = len(groups), draws.shape[1]
     scores = np.empty((width + 1, count), np.float32)
-    own_caps = np.full((width + 1, count), _NO_CAP_BITS, np.float32)
-    means, gain = np.zeros(width + 1), 0.0
-    for agent, group in enumerate(groups):
-        context, top, total, allowed = context_of_group[group], -1e30, 0.0, 0
-        scores[width, agent] = evens[context]
-        means[width] += evens[context] / count
+    own_caps = np.empty_like(scores)
+    for agent in range(count):
+        group = np.uint64(groups[agent])
+        context = np.uint64(context_of_group[group])
+        scores[width, agent], own_caps[width, agent] = evens[context], _NO_CAP_BITS
         for action in range(width):
-            score = scores[action, agent] = draws[group, action]
-            own_caps[action, agent] = caps[context, action]
-            means[action] += score / count
-            if score > LEAST_ALLOWED:
-                top, total, allowed = max(top, score), total + score, allowed + 1
-        gain += (top - total / allowed) / count
-    return scores, own_caps, means, max(gain, 1e-12)
+            scores[action, agent], own_caps[action, agent] = (
+                draws[group, action],
+                caps[context, action],
+            )
+    means, tops = np.empty(width + 1), np.full(count, BARRED)
+    totals, allowed = np.zeros_like(tops), np.zeros_like(tops)
+    for action in range(width):
+        total = 0.0
+        for agent in range(count):
+            score = scores[action, agent]
+            is_allowed = np.float32(score > LEAST_ALLOWED)
+            total, tops[agent] = total + score, max(tops[agent], score)
+            totals[agent] += is_allowed * score
+            allowed[agent] += is_allowed
+        means[action] = total / count
+    means[width] = scores[width].mean()
+    return scores, own_caps, means, max((tops - totals / allowed).mean(), 1e-12)
 
 
 @kernel
-def _try_price(scores: Floats, caps: Floats, lengths: Floats, price: float) -> tuple[float, float]:
-    """A sample's mean score and mean bits."""
+def _try_price(
+    scores: Floats, caps: Floats, lengths: Floats, price: float, best: Floats, places: Integers
+) -> tuple[float, float]:
+    """A sample's mean score and mean bits. `best` and `places` are room to work in."""
     count, unit_price = scores.shape[1], np.float32(price)
-    best = np.full(count, -1e30, np.float32)
-    earned, spent = np.zeros_like(best), np.zeros_like(best)
+    best.fill(-1e30)
     for cluster in range(len(lengths)):
         length = lengths[cluster]
         if length == OUT_OF_REACH:
             continue
         for agent in range(count):
-            # Read before the comparison, so that the loop has no branch and is vectorised.
-            own, top, old_score, old_bits = (
-                scores[cluster, agent],
-                best[agent],
-                earned[agent],
-                spent[agent],
-            )
-            net = own - unit_price * min(length, caps[cluster, agent])
-            better = np.float32(net > top)
-            earned[agent] = better * own + (np.float32(1) - better) * old_score
-            spent[agent] = old_bits + better * (length - old_bits)
-            best[agent] = max(net, top)
+            # With no branch, the loop is vectorised.
+            net = scores[cluster, agent] - unit_price * min(length, caps[cluster, agent])
+            top, place = best[agent], places[agent]
+            places[agent], best[agent] = np.uint32(cluster) if net > top else place, max(net, top)
     score = bits = 0.0
     for agent in range(count):
-        score, bits = score + earned[agent], bits + spent[agent]
+        score, bits = score + scores[places[agent], agent], bits + lengths[places[agent]]
     return score / count, bits / count
 
 
@@ -99,8 +101,9 @@ def best_plan(
     last_price = last_score = last_bits = 0.0
     if lengths.min() == OUT_OF_REACH:
         return best_score, best_price, best_price
+    best, places = np.empty(scores.shape[1], np.float32), np.zeros(scores.shape[1], np.uint32)
     for price in _PRICES * gain:
-        score, bits = _try_price(scores, caps, lengths, price)
+        score, bits = _try_price(scores, caps, lengths, price, best, places)
         if bits <= rate:
             if last_price:
                 score += (last_score - score) * (rate - bits) / (last_bits - bits)
