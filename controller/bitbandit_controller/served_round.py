@@ -18,7 +18,7 @@ from bitbandit_protocol.rewards import check_range, merged, missing_count, new_r
 from bitbandit_protocol.roster import RoundIds
 
 
-@dataclass
+@dataclass(slots=True)
 class Spending:
     """What a round with a budget for its rewards has sent."""
 
@@ -28,7 +28,7 @@ class Spending:
     reports: list[bytes] = field(default_factory=list)
 
 
-@dataclass
+@dataclass(slots=True)
 class ServedRound:
     """`actions` are positions in `setup.actions`."""
 

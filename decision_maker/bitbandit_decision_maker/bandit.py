@@ -220,7 +220,8 @@ class Bandit:
         request, number = self.understood(request), self.next_round
         channel = self.channels[request.controller]
         contexts, exclusions, enrolment = request.contexts, request.exclusions, None
-        check_cap(channel.setup, len(contexts), self.tag_bytes, bool(request.ids))
+        agents = len(contexts.of_agent)
+        check_cap(channel.setup, agents, self.tag_bytes, bool(request.ids))
         if request.ids:
             enrolment = Enrolment.of(request.ids, channel.roster, self.handle, number)
             contexts = contexts.taken(enrolment.order)
@@ -230,11 +231,11 @@ class Bandit:
 
         # With exclusions even the encoder may refuse, and a refusal must change nothing.
         persistence = deepcopy(channel.persistence) if exclusions else channel.persistence
-        basis, encoded = self._coded(channel, persistence, restricted, barred, enrolment)
+        basis, encoded = self._coded(number, channel, persistence, restricted, barred, enrolment)
         codebook_frame = None
         if encoded.uncharged is not None:
-            state = State(encoded.uncharged, len(contexts))
-            basis = channel.basis(number, len(contexts), state, number, enrolment)
+            state = State(encoded.uncharged, agents)
+            basis = channel.basis(number, agents, state, number, enrolment)
             version = channel.setup.version
             codebook_frame = StateFrame(self.handle, version, number, state.packed).pack()
         cited, citation, members, shared = basis
@@ -253,12 +254,13 @@ class Bandit:
             channel.advance(shared.state_after(decoded), number)
         channel.meter.count_round(record, decoded, len(encoded.payload), self.tag_bytes)
         self.in_flight.add_round(record.actions, self.live, number - self.rounds)
-        self.round_sizes.append(record.agents)
+        self.round_sizes.append(agents)
         self.rounds = number
         return record
 
     def _coded(
         self,
+        number: int,
         channel: Channel,
         persistence: Persistence,
         contexts: Contexts,
@@ -266,11 +268,7 @@ class Bandit:
         enrolment: Enrolment | None,
     ) -> tuple[Basis, Encoded]:
         """The next round's payload, and what it builds on. `persistence` sees the round."""
-        number, agents, slots = (
-            self.next_round,
-            len(contexts),
-            enrolment.slots if enrolment else None,
-        )
+        agents, slots = len(contexts.of_agent), enrolment.slots if enrolment else None
         if codes_fleets := self.scheme.codes_fleets(self.settings):
             persistence.see_contexts(contexts, slots, barred)
         is_fleet = codes_fleets and (persistence.is_fleet or self.settings.switch_cost > 0)

@@ -46,7 +46,7 @@ class Evidence:
         given = rewards[~np.isnan(rewards)] if unbounded else ()
         origin = float(np.mean(given)) if len(given) else 0.0
         table, actions = contexts.table, actions.astype(np.int32, copy=False)
-        cells, columns = _entries(contexts.of_agent, actions, rewards, len(table), origin)
+        cells, columns = _entries(contexts.of_agent, actions, rewards, len(table.given), origin)
         counts, sums, squares = columns[0], columns[1], columns[2]
         if replacing is not None:
             old = replacing - origin

@@ -134,7 +134,7 @@ class Learner(ABC):
         """
         belief, rations = self.belief(contexts.table, live, round_number), None
         if in_flight is not None:
-            rations = _rations(self.action_pulls(), live, in_flight, len(contexts))
+            rations = _rations(self.action_pulls(), live, in_flight, len(contexts.of_agent))
         return drawn_scores(contexts, belief, key, self.most_groups(live), rations, steadiness)
 
     def as_evidence(self, live: Integers, round_number: int) -> Evidence:

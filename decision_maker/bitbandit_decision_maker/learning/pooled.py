@@ -70,15 +70,15 @@ class PooledLearner(PooledTable):
 
     def check_room(self, contexts: ContextTable, action_count: int) -> None:
         """Objects need no room: the model can serve them without a row."""
-        if len(self.row_of) + len(contexts) > most_contexts(action_count):
+        if len(self.row_of) + (count := len(contexts.given)) > most_contexts(action_count):
             super().check_room(contexts.take((~contexts.is_object).nonzero()[0]), action_count)
         width = self._model.regression.design.width if self._model else 0
-        if width > most_columns(action_count):
+        if width and width > most_columns(action_count):
             raise Invalid(
                 f"the learner holds {width - 1} numeric features and categories, and with "
                 f"{action_count} actions it can hold {most_columns(action_count) - 1}"
             )
-        if len(contexts) * action_count > MAX_CELLS:
+        if count * action_count > MAX_CELLS:
             raise Invalid(f"distinct contexts times actions is over {MAX_CELLS}")
 
     def memory_bytes(self) -> int:

@@ -21,6 +21,7 @@ from bitbandit_decision_maker.learning.tabular import (
     SUMS,
     TabularLearner,
     grown,
+    has_zero,
     revive_starved,
 )
 from bitbandit_decision_maker.request.contexts import ContextTable
@@ -93,7 +94,7 @@ class PooledTable(TabularLearner):
         self._learn_rows(self._rows_made(evidence.table), evidence)
 
     def _learn_rows(self, rows: Integers, evidence: Evidence) -> None:
-        if evidence.played and np.count_nonzero(evidence.counts) < len(evidence.counts):
+        if evidence.played and has_zero(evidence.counts):
             # A late reward cannot replace a default that has been forgotten.
             remembered = self._forgotten_through[rows] < evidence.round
             evidence = evidence.only(remembered[evidence.contexts])

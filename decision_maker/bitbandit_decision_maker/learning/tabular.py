@@ -77,11 +77,12 @@ class TabularLearner(Learner):
         self.name_characters = sum(map(len, self.row_of))
 
     def rows(self, contexts: ContextTable) -> Integers:
-        return np.fromiter(map(self.row_of.get, contexts.names, repeat(0)), np.int32, len(contexts))
+        names = contexts.names
+        return np.fromiter(map(self.row_of.get, names, repeat(0)), np.int32, len(names))
 
     def _rows_made(self, contexts: ContextTable) -> Integers:
         rows = self.rows(contexts)
-        if np.count_nonzero(rows) < len(rows):
+        if has_zero(rows):
             for place in (rows == 0).nonzero()[0].tolist():
                 rows[place] = self.row_of[contexts.names[place]] = len(self.row_of) + 1
                 self.name_characters += len(contexts.names[place])
@@ -108,7 +109,7 @@ class TabularLearner(Learner):
     def _faded(self, rows: Integers, evidence: Evidence) -> Floats:
         """Bring the rows and the evidence to one age. Returns the evidence by statistic."""
         columns = np.array([evidence.counts, *evidence.about(self.scale.origin)])
-        if self.fading:
+        if self.fading.periods:
             now = np.maximum(self.faded_to[rows], evidence.round)
             self._rescale(rows, self.fading.weight(self.faded_to[rows], now)[:, None])
             columns *= self.fading.weight(evidence.round, now)[evidence.contexts]
@@ -121,7 +122,7 @@ class TabularLearner(Learner):
 
     def row_weights(self, rows: Integers, round_number: int) -> Floats:
         """What each row's evidence has faded to since it was last touched."""
-        if not self.fading:
+        if not self.fading.periods:
             return _ones(len(rows))
         weights: Floats = self.fading.weight(self.faded_to[rows], round_number)
         return weights
@@ -209,6 +210,11 @@ def grown(array: Any, extra_rows: int) -> Any:
 
 def most_contexts(action_count: int) -> int:
     return min(MAX_CONTEXTS, MAX_CELLS // action_count)
+
+
+@kernel
+def has_zero(values: Floats | Integers) -> bool:
+    return not values.all()
 
 
 @kernel

@@ -87,7 +87,7 @@ class Contexts:
 
     @property
     def counts(self) -> Integers:
-        return _counts(self.of_agent, len(self.table))
+        return _counts(self.of_agent, len(self.table.given))
 
     def agent_names(self) -> list[str]:
         return [self.names[index] for index in self.of_agent.tolist()]

@@ -1,6 +1,5 @@
 """What the decision maker holds for one pair of bandit and controller."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -68,17 +67,17 @@ class Channel:
         self, number: int, agents: int, enrolment: Enrolment | None, is_fleet: bool
     ) -> Basis:
         """The newest state that can be cited. A tight cap may leave room for less in the header."""
+        state, cited = self.state, self.state_number
+        if number - cited > OLDEST_CITABLE_ROUNDS:
+            state, cited = first_state(self.setup), FROM_SETUP
         for salt, remembers in ((self.salt, is_fleet), (0, is_fleet), (0, False)):
-            for state, cited in self._citable(number):
-                basis = self.basis(number, agents, state, cited, enrolment, remembers, salt)
-                if basis.shared.allowance_bytes >= 0:
-                    return basis
+            basis = self.basis(number, agents, state, cited, enrolment, remembers, salt)
+            if basis.shared.allowance_bytes < 0:
+                first = first_state(self.setup), FROM_SETUP
+                basis = self.basis(number, agents, *first, enrolment, remembers, salt)
+            if basis.shared.allowance_bytes >= 0:
+                return basis
         raise AssertionError("the frame cap was checked against the header that cites the set-up")
-
-    def _citable(self, number: int) -> Iterator[tuple[State, int]]:
-        if number - self.state_number <= OLDEST_CITABLE_ROUNDS:
-            yield self.state, self.state_number
-        yield first_state(self.setup), FROM_SETUP
 
     def basis(
         self,

@@ -88,7 +88,7 @@ class Ledger:
         record.settled, record.due_at = True, None
         self.reporting.count_settled(len(rewards), len(rewards))
         self.rewards_counted += len(rewards)
-        self.reward_sum += float(rewards.sum())
+        self.reward_sum += float(np.add.reduce(rewards))
         return [self._evidence(record, rewards)]
 
     def settle(self, record: Round, settings: Settings) -> list[Evidence]:

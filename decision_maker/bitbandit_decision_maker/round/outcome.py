@@ -14,7 +14,7 @@ OVER, TAUGHT, ROUNDED, LEFT_OUT = (np.uint8(1 << place) for place in range(4))
 TALLY = -1
 
 
-@dataclass
+@dataclass(slots=True)
 class Outcome:
     """`rewards` has NaN for an agent with none. `default` is what those counted as, if they did."""
 

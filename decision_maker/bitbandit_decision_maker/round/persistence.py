@@ -124,7 +124,7 @@ def _labels(table: ContextTable, rows: Integers) -> Integers:
 
 def _watched(contexts: Contexts, slots: Integers | None) -> tuple[Integers, Integers]:
     """The slots and contexts of a few agents: much the same ones from round to round."""
-    step = (1 << (len(contexts) // _WATCHED_AGENTS).bit_length()) - 1 or 1
+    step = (1 << (len(contexts.of_agent) // _WATCHED_AGENTS).bit_length()) - 1 or 1
     if slots is None:
         rows = contexts.of_agent[::step][:_WATCHED_AGENTS]
         return np.arange(0, step * len(rows), step), rows

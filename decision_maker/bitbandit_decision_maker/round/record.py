@@ -20,7 +20,7 @@ from bitbandit_protocol.payloads.uniform_play import held_out
 from bitbandit_protocol.roster import RoundIds
 
 
-@dataclass
+@dataclass(slots=True)
 class Round:
     """`actions` are positions in its set-up's list, so they outlast a change of the live one.
 

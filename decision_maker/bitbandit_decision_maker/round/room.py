@@ -23,7 +23,7 @@ class Room:
     ) -> None:
         learner.check_room(contexts, action_count)
         newcomers = learner.newcomers(contexts)
-        if len(contexts) and newcomers <= self._counted:
+        if newcomers <= self._counted and len(contexts.given):
             return
         free = learner.free_space(action_count)
         if not (needed := self._with(newcomers)).fits(free):

@@ -43,7 +43,7 @@ _NUMBER_BITS, _AGE_BITS, _VERSION_BITS = 26, 11, 6
 
 
 def is_format_one(message: bytes) -> bool:
-    return message[:1] >= b"\x40" and message[0] < 0x80
+    return b"\x40" <= message < b"\x80"
 
 
 @dataclass(frozen=True)

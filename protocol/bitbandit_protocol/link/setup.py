@@ -98,7 +98,7 @@ class Setup:
     def reward_wait_seconds(self) -> float:
         return 2 * self.notice_ms / 1000
 
-    @property
+    @cached_property
     def controller_ends_wait(self) -> bool:
         """Whether reports may be lost or held back. Then only the controller knows who had none."""
         return (self.external or bool(self.reward_bits_per_agent)) and not self.format_one

@@ -1,5 +1,7 @@
 """Payloads that need no shared state: every action in full, or one action for all."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from bitbandit_protocol.arrays import Integers
@@ -8,6 +10,7 @@ from bitbandit_protocol.codes.budget import index_bits, whole_bytes
 from bitbandit_protocol.payloads.shared_round import Decoded, SharedRound
 
 
+@lru_cache(maxsize=64)
 def raw_bytes(agents: int, action_count: int) -> int:
     return whole_bytes(agents * index_bits(action_count))
 

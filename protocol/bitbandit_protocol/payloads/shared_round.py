@@ -41,7 +41,7 @@ class State:
         return head + fleet + self.model.packed
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class SharedRound:
     """All that both ends know of a round before its payload.
 

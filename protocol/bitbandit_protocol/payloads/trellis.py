@@ -89,7 +89,9 @@ def _layout(
     return ends, window_bits, min(_LONGEST_OFFSET_BITS, index_bits(agents) + 1)
 
 
+@lru_cache(maxsize=1)
 def trellis_of(shared: SharedRound) -> Trellis:
+    """An encoder decodes what it has just made, and so asks again."""
     agents, payload_bits = shared.agents, 8 * shared.allowance_bytes
     if payload_bits <= 0:
         raise Invalid("the frame is a trellis path, and the frame cap leaves no room for one")

@@ -31,7 +31,9 @@ HeldActions = tuple[Integers, Floats, Integers]
 def _least_score(draws: Floats) -> np.float32:
     """What a barred action counts as."""
     least, most = -_UNREACHABLE, _UNREACHABLE
-    for score in draws.ravel():
+    scores = draws.reshape(-1)
+    for place in range(len(scores)):
+        score = scores[place]
         least, most = (
             min(least, score if score > LEAST_ALLOWED else -_UNREACHABLE),
             max(most, score),
