@@ -11,7 +11,8 @@ from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.request.contexts import ContextTable
 from bitbandit_decision_maker.round.channel import Channel
 from bitbandit_decision_maker.round.record import Round, missing_round
-from bitbandit_protocol.link.reports import Report, rewards_in, within_cap
+from bitbandit_protocol.link.report_frames import Word
+from bitbandit_protocol.link.reports import Report, Said, rewards_in, within_cap
 from bitbandit_protocol.rewards import GivenRewards
 
 # Rounds are held in memory, so fewer are kept than a service keeps on disk, unless asked.
@@ -65,22 +66,33 @@ class KeptRounds:
     def reward(self, number: int, given: GivenRewards) -> None:
         record, served = self.record(number), self.served[number]
         offered, was_open = given.spread(record.agents, served.ids), served.is_open
-        self._deliver(record, served.report(offered, given.final))
-        if served.is_open and not was_open:
-            heapq.heappush(self.waits, (self.clock() + served.wait_seconds, number))
+        sent = served.report(offered, given.final)
+        if record.setup.controller_ends_wait:
+            self._deliver(record, sent)
+            if served.is_open and not was_open:
+                heapq.heappush(self.waits, (self.clock() + served.wait_seconds, number))
+        elif sent:
+            # Together these reports say exactly what was offered, so they need not be read.
+            self._count(record, sent)
+            was_settled, word = record.settled, Word.FINAL if given.final else Word.MORE_MAY_COME
+            self.bandit.reward(record, Said(offered, word), self.clock())
+            if was_settled and record.due_at is not None:
+                heapq.heappush(self.waits, (record.due_at, number))
+
+    def _count(self, record: Round, sent: list[bytes]) -> None:
+        for report in sent:
+            for message in within_cap(record.setup, report):
+                self.channel.meter.count_report(len(message))
 
     def _deliver(self, record: Round, sent: list[bytes]) -> None:
-        was_settled, parts = record.settled, []
+        self._count(record, sent)
+        parts = []
         for report in map(Report.read, sent):
-            for message in within_cap(record.setup, report.data):
-                self.channel.meter.count_report(len(message))
             if report.awaits_commit(record):
                 parts.append(report)
             else:
                 said = report.said(record, rewards_in(record, parts) if report.commits else None)
                 self.bandit.reward(record, said, self.clock())
-        if was_settled and record.due_at is not None and not record.setup.controller_ends_wait:
-            heapq.heappush(self.waits, (record.due_at, record.number))
 
     def make_room(self) -> None:
         """Settle what the next round pushes out: a loop can play very many rounds in one wait."""

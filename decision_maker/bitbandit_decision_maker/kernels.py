@@ -35,4 +35,4 @@ def inlined(function: Function) -> Function:
 
 # The protocol's functions are compiled too, and a kernel may call them.
 Compilable.compile_with(exact_kernel)
-typeof_impl.register(Compilable)(lambda function, _: numba.typeof(function.__call__))
+typeof_impl.register(Compilable)(lambda function, context: typeof_impl(function.__call__, context))

@@ -8,8 +8,9 @@ from bitbandit_decision_maker.bandit import Bandit
 from bitbandit_decision_maker.registry import BUILT_IN
 from bitbandit_decision_maker.request.contexts import Contexts
 from bitbandit_decision_maker.request.round_request import DEFAULT_CONTROLLER, RoundRequest
-from bitbandit_protocol.link.reports import Said
+from bitbandit_protocol.link.reports import Report, whole_report
 from bitbandit_protocol.rest.settings import Settings
+from bitbandit_protocol.rewards import GivenRewards
 
 
 def warm_up() -> None:
@@ -22,7 +23,7 @@ def warm_up() -> None:
         ),
         *({"learner": name} for name in BUILT_IN.learners),
     ]
-    numbers = np.arange(600) % 7
+    numbers = np.arange(1100) % 7
     plays = [(choice, Contexts.checked(numbers)) for choice in choices]
     objects = Contexts.checked([{"kind": str(n), "size": n} for n in numbers.tolist()])
     described = {"learner": "pooled", "actions": {n: {"kind": str(n % 2)} for n in range(8)}}
@@ -33,6 +34,6 @@ def warm_up() -> None:
         bandit.open_channel(DEFAULT_CONTROLLER, 0)
         for _ in range(3):
             record = bandit.decide(RoundRequest(contexts), 0)
-            rewards = (record.actions % 2 == contexts.of_agent % 2).astype(float)
-            bandit.reward(record, Said(rewards), 0)
+            rewards = GivenRewards.checked(record.actions % 2 == contexts.of_agent % 2).rewards
+            bandit.reward(record, Report.read(whole_report(record, rewards)).said(record), 0)
         bandit.learner.policy(contexts.table, bandit.live, 1, 0)

@@ -13,7 +13,7 @@ from bitbandit_protocol.arrays import Flags, Floats, Integers
 _CELLS_A_REWARD = 4
 
 
-@dataclass(slots=True)
+@dataclass
 class Evidence:
     """Parallel arrays, one entry for some rewards of one context and action. Cells may repeat.
 

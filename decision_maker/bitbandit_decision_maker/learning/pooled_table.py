@@ -100,9 +100,10 @@ class PooledTable(TabularLearner):
             evidence = evidence.only(remembered[evidence.contexts])
         columns = self._faded(rows, evidence)
         least_variance = pooling.LEAST_NOISE * self.scale.deviation**2 if self.unbounded else 0.0
-        entries = rows, evidence.contexts, evidence.actions, columns
-        state = self.table, self._pool, self._watches
-        if len(changed := _add_and_watch(*state, *entries, evidence.played, least_variance)):
+        held, cells = (self.table, self._pool, self._watches), (evidence.contexts, evidence.actions)
+        if len(
+            changed := _add_and_watch(*held, rows, *cells, columns, evidence.played, least_variance)
+        ):
             self._forget(rows[changed])
             self._note_change(evidence.round, len(changed))
 

@@ -125,7 +125,7 @@ class Contexts:
         if not 1 <= len(values) <= MAX_AGENTS:
             raise Invalid(f"contexts has {len(values)} agents; a round takes 1 to {MAX_AGENTS}")
         if isinstance(values, np.ndarray) and values.dtype.kind in "iu":
-            firsts, of_agent = _first_appearances(values.astype(np.int64)[:, None])
+            firsts, of_agent = _first_appearances(values.astype(np.int64).reshape(-1, 1))
             return cls(ContextTable(list(map(str, values.take(firsts).tolist()))), of_agent)
         with suppress(Invalid):
             if contexts := cls._of_one_kind(values):

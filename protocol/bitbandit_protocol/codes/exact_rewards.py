@@ -32,7 +32,8 @@ _GLIMPSED = 4 * tabled.MOST_SYMBOLS
 
 
 def _begun(head: BitWriter, form: str) -> BitWriter:
-    (writer := BitWriter()).write_bits(head.bits + form)
+    (writer := BitWriter()).write_bits(head.bits)
+    writer.write_bits(form)
     return writer
 
 

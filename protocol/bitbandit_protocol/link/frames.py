@@ -82,19 +82,7 @@ class Citation:
     # Not 0 if the frame brings a new salt: see `State.salt`.
     salt: int = 0
     agents_are: AgentsAre = AgentsAre.AS_CITED
-    # The first byte's last three bits, and all that follows the check.
-    _detail: int = field(init=False)
-    _rest: bytes = field(init=False)
-
-    def __post_init__(self) -> None:
-        age = self.state_age
-        if self.salt or self.agents_are or age == 0 or (age or 0) > _SHORT_AGE:
-            self._detail = _LONG_FORM
-        else:
-            self._detail = 0 if age is None else (self.agents is not None) * _GIVES_AGENTS | age
-        self._rest = b""
-        for _, data, _ in self.spans():
-            self._rest += data
+    _rest: bytes = field(default=b"", init=False, compare=False)
 
     @classmethod
     def of(
@@ -112,6 +100,13 @@ class Citation:
         given = None if age and agents == cited_agents else agents
         return cls(handle, given, number % 256 ** _round_bytes(age), age, salt, agents_are)
 
+    @property
+    def _detail(self) -> int:
+        age = self.state_age
+        if self.salt or self.agents_are or age == 0 or (age or 0) > _SHORT_AGE:
+            return _LONG_FORM
+        return 0 if age is None else (self.agents is not None) * _GIVES_AGENTS | age
+
     def spans(self) -> list[tuple[str, bytes, int]]:
         """The fields after the check: each one's name, bytes and value."""
         age, low = self.state_age, self.round_low_bits
@@ -128,12 +123,18 @@ class Citation:
             spans.append(("salt", self.salt.to_bytes(SALT_BITS // 8), self.salt))
         return spans
 
+    def _after_check(self) -> bytes:
+        if not self._rest:
+            for _, data, _ in self.spans():
+                self._rest += data
+        return self._rest
+
     @property
     def size_bytes(self) -> int:
-        return 1 + CHECK_BYTES + len(self._rest)
+        return 1 + CHECK_BYTES + len(self._after_check())
 
     def frame(self, kind: Kind, payload: bytes, context: int) -> bytes:
-        first, rest = first_byte(kind, self._detail), self._rest
+        first, rest = first_byte(kind, self._detail), self._after_check()
         return first + check_of(first + rest + payload, context) + rest + payload
 
 

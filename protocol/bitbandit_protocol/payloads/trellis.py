@@ -71,9 +71,13 @@ def _labels(
     nodes = strides(offset_key, len(last), offset_bits) + (windows >> own_bits)
     points = draws_of(label_key, nodes.view(np.uint64), SCALE_BITS)
     points = points + (windows << (SCALE_BITS - own_bits)) & SCALE - 1
-    if len(points) < _TABLE_PAYS_FROM_DRAWS:
-        return np.searchsorted(table, points, side="right").astype(np.int32)
-    return label_of_point(table)[points].astype(np.int32)
+    is_few = len(points) < _TABLE_PAYS_FROM_DRAWS
+    labels: Integers = (
+        np.searchsorted(table, points, side="right").astype(np.int32)
+        if is_few
+        else label_of_point(table)[points].astype(np.int32)
+    )
+    return labels
 
 
 @lru_cache(maxsize=4)

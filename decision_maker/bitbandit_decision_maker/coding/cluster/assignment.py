@@ -93,6 +93,19 @@ def _try_price(
 
 
 @kernel
+def ceiling(
+    scores: Floats, caps: Floats, lengths: Floats, rate: float, rest_score: float, price: float
+) -> float:
+    """No plan earns more than this, whichever the price: it is the Lagrangian dual's value.
+
+    An agent earns at most its best net score, or `rest_score`, and the price of the bits it uses.
+    """
+    best, places = np.empty(scores.shape[1], np.float32), np.zeros(scores.shape[1], np.uint32)
+    _try_price(scores, caps, lengths, price, best, places)
+    return price * rate + max(float(best.mean()), rest_score)
+
+
+@kernel
 def best_plan(
     scores: Floats, caps: Floats, lengths: Floats, rate: float, rest_score: float, gain: float
 ) -> Plan:

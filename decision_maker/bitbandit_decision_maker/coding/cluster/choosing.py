@@ -6,6 +6,7 @@ from bitbandit_decision_maker.coding.cluster.assignment import (
     OUT_OF_REACH,
     assign,
     best_plan,
+    ceiling,
     lengths_in,
     sampled,
 )
@@ -62,6 +63,8 @@ def chosen_clusters(
         must_sample = prefers_sampling or own[rest] == OUT_OF_REACH
         rate = _room_bits(allowance_bytes, agents, rival, must_sample) / agents
         rest_score = sampling_score if must_sample else means[rest]
+        if rival and ceiling(sample, sample_caps, own, rate, rest_score, plan[2]) <= plan[0]:
+            continue
         own_plan = best_plan(sample, sample_caps, own, rate, rest_score, gain)
         if own_plan[0] > plan[0]:
             plan, table, lengths, samples = own_plan, rival, own, must_sample

@@ -10,7 +10,7 @@ import numpy as np
 from numpy import uint64
 
 from bitbandit_decision_maker.coding.trellis.branches import branch_labels
-from bitbandit_decision_maker.kernels import inlined, kernel
+from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.scores import LEAST_ALLOWED
 from bitbandit_protocol.arrays import Floats, Integers
 
@@ -30,15 +30,13 @@ HeldActions = tuple[Integers, Floats, Integers]
 @kernel
 def _least_score(draws: Floats) -> np.float32:
     """What a barred action counts as."""
-    least, most = -_UNREACHABLE, _UNREACHABLE
-    scores = draws.reshape(-1)
+    scores, barred = draws.reshape(-1), 0
     for place in range(len(scores)):
-        score = scores[place]
-        least, most = (
-            min(least, score if score > LEAST_ALLOWED else -_UNREACHABLE),
-            max(most, score),
-        )
-    return np.float32(least - _PATCH_RANGES * (most - least) - 1e-3)
+        barred += scores[place] < LEAST_ALLOWED
+    if not barred:
+        return _UNREACHABLE
+    allowed = scores[scores > LEAST_ALLOWED]
+    return np.float32(allowed.min() - _PATCH_RANGES * (allowed.max() - allowed.min()) - 1e-3)
 
 
 @kernel
@@ -62,45 +60,52 @@ def _label_scores(
                 out[place, label] = max(least, draws[group, label])
 
 
-@inlined
-def _four_windows(
-    best: Floats, scores: Floats, labels: Integers, first: uint64, own_bits: uint64, window: uint64
-) -> tuple[float, float, float, float]:
-    """The best scores of paths that end in this window and the next three."""
+@kernel
+def _search(
+    best: Floats,
+    stride: int,
+    scores: Floats,
+    labels: Integers,
+    firsts: Integers,
+    bits: Integers,
+    size: int,
+) -> None:
+    """Fill `best`, which has a row of states for each agent and then the last agent's windows.
+
+    Of an agent's windows that differ only in the bits about to leave, the best is the next state.
+    """
     one, two, three = uint64(1), uint64(2), uint64(3)
-    a = b = c = d = best[window >> own_bits]
-    if own_bits < two:
-        b, c = best[(window + one) >> own_bits], best[(window + two) >> own_bits]
-        d = best[(window + three) >> own_bits]
-    label = first + window
-    a, b = a + scores[labels[label]], b + scores[labels[label + one]]
-    return a, b, c + scores[labels[label + two]], d + scores[labels[label + three]]
+    for agent in range(len(bits)):
+        leaving_bits = bits[agent + 1] if agent + 1 < len(bits) else 0
+        states, own = uint64(size >> leaving_bits), scores[agent]
+        row, out = uint64(agent * stride), uint64((agent + 1) * stride)
+        first, own_bits = uint64(firsts[agent]), uint64(bits[agent])
+        for quad in range(states >> two):
+            # Four states at a time, since they mostly share the state that they come from.
+            state = uint64(quad) << two
+            a = b = c = d = _UNREACHABLE
+            for leaving in range(1 << leaving_bits):
+                window = uint64(leaving) * states + state
+                e = f = g = h = best[row + (window >> own_bits)]
+                if own_bits < two:
+                    f = best[row + ((window + one) >> own_bits)]
+                    g = best[row + ((window + two) >> own_bits)]
+                    h = best[row + ((window + three) >> own_bits)]
+                at = first + window
+                e, f = e + own[labels[at]], f + own[labels[at + one]]
+                g, h = g + own[labels[at + two]], h + own[labels[at + three]]
+                a, b = a if a > e else e, b if b > f else f
+                c, d = c if c > g else g, d if d > h else h
+            at = out + state
+            best[at], best[at + one], best[at + two], best[at + three] = a, b, c, d
+        if agent % 64 == 63:
+            # float32 would soon lose small differences in a growing total.
+            top = best[out : out + states].max()
+            for each in range(states):
+                best[out + uint64(each)] -= top
 
 
 @kernel
-def _advance(
-    best: Floats,
-    scores: Floats,
-    labels: Integers,
-    first: int,
-    own_bits: int,
-    leaving_bits: int,
-    out: Floats,
-) -> None:
-    """Of an agent's windows that differ only in the bits about to leave, keep the best."""
-    states, start, shift = uint64(len(out)), uint64(first), uint64(own_bits)
-    for quad in range(len(out) >> 2):
-        state = uint64(quad) << uint64(2)
-        a, b, c, d = _four_windows(best, scores, labels, start, shift, state)
-        for leaving in range(1, 1 << leaving_bits):
-            window = uint64(leaving) * states + state
-            e, f, g, h = _four_windows(best, scores, labels, start, shift, window)
-            a, b, c, d = max(a, e), max(b, f), max(c, g), max(d, h)
-        out[state], out[state + uint64(1)] = a, b
-        out[state + uint64(2)], out[state + uint64(3)] = c, d
-
-
-@inlined
 def _write(payload: Integers, end: int, count: int, window: int) -> None:
     for bit in range(count):
         place = uint64(end - 1 - bit)
@@ -122,36 +127,30 @@ def best_path(
     """The payload's bytes. The arguments from `table` on are a `Trellis`."""
     labels, firsts = branch_labels(table, ends, window_bits, offset_bits, offset_key, label_key)
     size, agents, least = 1 << window_bits, len(groups), _least_score(draws)
-    most_states = size >> (ends[-1] - ends[0]) // agents
-    stretch = min(agents, max(_LEAST_STRETCH, _MOST_STATES // max(most_states, len(table))))
-    best, totals = np.empty((stretch, most_states), np.float32), np.empty(size, np.float32)
+    stride = size >> (ends[-1] - ends[0]) // agents
+    stretch = min(agents, max(_LEAST_STRETCH, _MOST_STATES // max(stride, len(table))))
+    best = np.empty(stretch * stride + size, np.float32)
     scores = np.empty((stretch, draws.shape[1] + 1), np.float32)
-    payload, last = np.zeros(ends[-1] >> 3, np.uint8), 0
+    payload, own_bits, last = np.zeros(ends[-1] >> 3, np.uint8), ends[1:] - ends[:-1], 0
     for start in range(0, agents, stretch):
-        count, bits = min(stretch, agents - start), np.diff(ends[start : start + stretch + 1])
+        bits, count = own_bits[start : start + stretch], min(stretch, agents - start)
         _label_scores(scores[:count], draws, groups, held, start, least)
-        best[0] = _UNREACHABLE
+        best[:stride] = _UNREACHABLE
         if start:
-            best[0, last % (size >> bits[0])] = 0
+            best[last % (size >> bits[0])] = 0
         else:
-            best[0, : 1 << ends[0]] = 0
-        for place in range(count):
-            leaving_bits = bits[place + 1] if place + 1 < count else 0
-            out = best[place + 1, : size >> leaving_bits] if place + 1 < count else totals
-            first = firsts[start + place]
-            _advance(best[place], scores[place], labels, first, bits[place], leaving_bits, out)
-            if place % 64 == 63:
-                # float32 would soon lose small differences in a growing total.
-                out -= out.max()
-        window = last = totals.argmax()
-        for place in range(count - 1, -1, -1):
-            _write(payload, ends[start + place + 1], bits[place], window)
-            state = window = window >> bits[place]
-            top, before = _UNREACHABLE, place - 1
-            for rival in range(state, size if place else 0, size >> bits[place]):
-                label = labels[firsts[start + before] + rival]
-                total = best[before, rival >> bits[before]] + scores[before, label]
-                window, top = rival if total > top else window, max(top, total)
-        if not start:
-            _write(payload, ends[0], ends[0], window)
+            best[: min(stride, 1 << ends[0])] = 0
+        _search(best, stride, scores, labels, firsts[start:], bits, size)
+        window = last = int(best[count * stride : count * stride + size].argmax())
+        for agent in range(count - 1, 0, -1):
+            _write(payload, ends[start + agent + 1], bits[agent], window)
+            state, top, before = window >> bits[agent], _UNREACHABLE, uint64(agent - 1)
+            row, first = (agent - 1) * stride, firsts[start + agent - 1]
+            for leaving in range(1 << bits[agent]):
+                rival = leaving << (window_bits - bits[agent]) | state
+                total = best[uint64(row + (rival >> bits[before]))]
+                total += scores[before, labels[uint64(first + rival)]]
+                window, top = rival if total > top or not leaving else window, max(top, total)
+        # The first agent's window holds the lead too.
+        _write(payload, ends[start + 1], bits[0] + (0 if start else ends[0]), window)
     return payload
