@@ -23,7 +23,7 @@ def _streamed(
         service = client.decision_maker
         try:
             with client.http.stream(
-                method, service.address(route), headers=service.headers(), timeout=None, **options
+                method, service.address(route), headers=service.headers({}), timeout=None, **options
             ) as reply:
                 if not reply.is_success:
                     raise refusal_in(reply.status_code, reply.read())

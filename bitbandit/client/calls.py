@@ -3,19 +3,20 @@
 `clients.py` runs them, blocking or under asyncio.
 """
 
-import uuid
+import secrets
 from base64 import b64decode
 from collections.abc import Generator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-import httpx
 import numpy as np
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
+from bitbandit.client.requests import Request
 from bitbandit.decision import Decision
 from bitbandit.files.replacing import replacing
 from bitbandit.files.whole import File
@@ -44,11 +45,12 @@ from bitbandit_protocol.rest.media import (
 from bitbandit_protocol.rest.problems import refusal_in
 from bitbandit_protocol.rewards import GivenRewards
 from bitbandit_protocol.roster import IdList, checked_ids
+from bitbandit_serving.link.exchange import Reply
 from bitbandit_serving.options import header_bytes
 
 Result = TypeVar("Result")
-# Yields a request and is sent its response or failure, or yields seconds to wait.
-Call = Generator[httpx.Request | float, Any, Result]
+# Yields a request and is sent its answer, or yields seconds to wait.
+Call = Generator[Request | float, Any, Result]
 Json = dict[str, Any]
 
 _PASSING_STATUSES = (502, 503, 504)
@@ -66,6 +68,15 @@ def _sendable(given: ContextList) -> list[Any] | Integers:
     return values if is_plain(values) else plain_contexts(values)
 
 
+def _query(values: Json) -> str:
+    given = [
+        f"{name}={quote(str(value).lower() if isinstance(value, bool) else str(value), safe='')}"
+        for name, value in values.items()
+        if value is not None
+    ]
+    return "?" + "&".join(given) if given else ""
+
+
 @dataclass(frozen=True)
 class Service:
     """One of the two services. A call is tried again for up to `patience_seconds` of pauses."""
@@ -77,9 +88,9 @@ class Service:
     def address(self, path: str) -> str:
         return self.url.rstrip("/") + path
 
-    def headers(self, others: dict[str, str] | None = None) -> dict[bytes, bytes]:
-        texts = ({"Authorization": f"Bearer {self.key}"} if self.key else {}) | (others or {})
-        return {name.encode(): header_bytes(text, name) for name, text in texts.items()}
+    def headers(self, others: dict[str, str]) -> list[tuple[bytes, bytes]]:
+        texts = ({"Authorization": f"Bearer {self.key}"} if self.key else {}) | others
+        return [(name.encode(), header_bytes(text, name)) for name, text in texts.items()]
 
     def send(
         self,
@@ -89,7 +100,7 @@ class Service:
         headers: dict[str, str] | None = None,
         repeatable: bool = True,
         **query: Any,
-    ) -> Call[httpx.Response]:
+    ) -> Call[Reply]:
         """A call that is not `repeatable` is tried again only if it surely did not arrive."""
         headers, content = dict(headers or {}), None
         if isinstance(body, bytes):
@@ -101,24 +112,21 @@ class Service:
                 headers["Content-Type"], content = JSON_TYPE, to_json(body)
             except PydanticSerializationError as error:
                 raise Invalid(str(error)) from None
-        query = {name: value for name, value in query.items() if value is not None}
-        url = self.address(path)
-        request = httpx.Request(
-            method, url, params=query or None, headers=self.headers(headers), content=content
-        )
+        if content is None and method in ("POST", "PATCH"):
+            content = b""
+        request = Request(method, self.url, path + _query(query), self.headers(headers), content)
         pauses = backoff.pauses(self.patience_seconds)
         while True:
             answer = yield request
-            if isinstance(answer, httpx.Response):
-                if answer.is_success:
+            if isinstance(answer, Reply):
+                if answer.status // 100 == 2:
                     return answer
-                refusal = refusal_in(answer.status_code, answer.content)
-                passing = answer.status_code in _PASSING_STATUSES and repeatable
+                refusal = refusal_in(answer.status, answer.content)
+                passing = answer.status in _PASSING_STATUSES and repeatable
             else:
-                refusal = Unavailable(
-                    f"{self.url} did not answer: {answer or type(answer).__name__}"
-                )
-                passing = repeatable or isinstance(answer, httpx.ConnectError)
+                cause = str(answer.error) or type(answer.error).__name__
+                refusal = Unavailable(f"{self.url} did not answer: {cause}")
+                passing = repeatable or not answer.was_connected
             if not passing or (pause := next(pauses, None)) is None:
                 raise refusal
             yield pause
@@ -149,9 +157,9 @@ class BanditCalls:
     controller_name: str | None
     name: str
     # By path, such as "choices": the list last fetched, and the header that names its version.
-    _lists: dict[str, tuple[str, list[str]]] = field(default_factory=dict)
+    _lists: dict[str, tuple[bytes, list[str]]] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def path(self) -> str:
         return f"/v1/bandits/{quote(self.name, safe='')}"
 
@@ -168,7 +176,8 @@ class BanditCalls:
 
     def delete(self) -> Call[None]:
         response = yield from self.decision_maker.send("DELETE", self.path, repeatable=False)
-        if self.controller and (carried := from_json(response.headers.get(MESSAGES_HEADER, "{}"))):
+        carried = from_json(response.headers.get(MESSAGES_HEADER.lower().encode(), b"{}"))
+        if self.controller and carried:
             messages = carried.get(self.controller_name) or next(iter(carried.values()))
             yield from _post_frames(self.controller, messages)
 
@@ -213,7 +222,7 @@ class BanditCalls:
             "POST",
             self.path + "/rounds",
             body,
-            headers={"Idempotency-Key": key or uuid.uuid4().hex},
+            headers={"Idempotency-Key": key or secrets.token_hex(16)},
             controller=self.controller_name,
             with_frame=True,
         )
@@ -266,9 +275,9 @@ class BanditCalls:
             number, actions, choices, frame, reply["budget_bytes"], reply["payload_bytes"]
         )
 
-    def _listed(self, round_path: str, what: str, response: httpx.Response) -> Call[list[str]]:
+    def _listed(self, round_path: str, what: str, response: Reply) -> Call[list[str]]:
         assert self.controller
-        version, known = response.headers[f"Bitbandit-{what}"], self._lists.get(what)
+        version, known = response.headers[f"bitbandit-{what}".encode()], self._lists.get(what)
         if not known or known[0] != version:
             listed = yield from self.controller.json("GET", f"{round_path}/{what}")
             known = self._lists[what] = version, listed

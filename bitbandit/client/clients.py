@@ -12,7 +12,9 @@ from typing import Any, Self
 import httpx
 
 from bitbandit.client.calls import BanditCalls, Call, Json, Result, Service, restore
-from bitbandit.client.connections import connections
+from bitbandit.client.connections import connections, needs_httpx
+from bitbandit.client.direct import DirectConnections
+from bitbandit.client.requests import Answer, Request, from_httpx
 from bitbandit.decision import Decision
 from bitbandit.logs.plan_report import Plan
 from bitbandit_protocol.given_contexts import ContextList
@@ -44,7 +46,7 @@ class _Services:
         self.decision_maker = Service(decision_maker_url, api_key, patience_seconds)
         self._controller = controller_url and Service(controller_url, agent_key, patience_seconds)
         self._controller_name = controller
-        self._timeout = httpx.Timeout(timeout_seconds).as_dict()
+        self._timeout_seconds = timeout_seconds
         self._verify = verify
         self._urls = [url for url in (decision_maker_url, controller_url) if url]
 
@@ -59,20 +61,32 @@ class Client(_Services):
     def http(self) -> httpx.Client:
         return connections(httpx.Client, httpx.HTTPTransport, self._urls, self._verify)
 
+    @cached_property
+    def _direct(self) -> dict[str, DirectConnections]:
+        return {
+            text: DirectConnections(url, self._verify, self._timeout_seconds)
+            for text in self._urls
+            if not needs_httpx(url := httpx.URL(text))
+        }
+
+    def _send(self, request: Request) -> Answer:
+        if direct := self._direct.get(request.url):
+            return direct.send(request)
+        try:
+            return from_httpx(self.http.send(request.for_httpx(self._timeout_seconds)))
+        except httpx.TransportError as error:
+            return from_httpx(error)
+
     def run(self, call: Call[Result]) -> Result:
-        answer: httpx.Response | httpx.TransportError | None = None
+        answer = None
         while True:
             try:
                 step = call.send(answer)
             except StopIteration as stop:
                 result: Result = stop.value
                 return result
-            if isinstance(step, httpx.Request):
-                step.extensions["timeout"] = self._timeout
-                try:
-                    answer = self.http.send(step)
-                except httpx.TransportError as error:
-                    answer = error
+            if isinstance(step, Request):
+                answer = self._send(step)
             else:
                 time.sleep(step)
 
@@ -98,7 +112,10 @@ class Client(_Services):
         return dict(self.run(self.decision_maker.json("GET", "/v1/wire")))
 
     def close(self) -> None:
-        self.http.close()
+        for direct in self._direct.values():
+            direct.close()
+        if "http" in vars(self):
+            self.http.close()
 
     def __enter__(self) -> Self:
         return self
@@ -180,20 +197,22 @@ class AsyncClient(_Services):
     def http(self) -> httpx.AsyncClient:
         return connections(httpx.AsyncClient, httpx.AsyncHTTPTransport, self._urls, self._verify)
 
+    async def _send(self, request: Request) -> Answer:
+        try:
+            return from_httpx(await self.http.send(request.for_httpx(self._timeout_seconds)))
+        except httpx.TransportError as error:
+            return from_httpx(error)
+
     async def run(self, call: Call[Result]) -> Result:
-        answer: httpx.Response | httpx.TransportError | None = None
+        answer = None
         while True:
             try:
                 step = call.send(answer)
             except StopIteration as stop:
                 result: Result = stop.value
                 return result
-            if isinstance(step, httpx.Request):
-                step.extensions["timeout"] = self._timeout
-                try:
-                    answer = await self.http.send(step)
-                except httpx.TransportError as error:
-                    answer = error
+            if isinstance(step, Request):
+                answer = await self._send(step)
             else:
                 await asyncio.sleep(step)
 

@@ -3,6 +3,7 @@
 import ssl
 from collections.abc import Callable, Sequence
 from typing import TypeVar
+from urllib.request import getproxies
 
 import httpx
 
@@ -14,6 +15,12 @@ Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
 def _is_this_machine(host: str) -> bool:
     return is_loopback(host) or host in ("0.0.0.0", "::") or host.endswith(".localhost")
+
+
+def needs_httpx(url: httpx.URL) -> bool:
+    """Whether a proxy may apply, or the address has more than a scheme, host, port and path."""
+    is_plain = url.scheme in ("http", "https") and url.host and not (url.userinfo or url.query)
+    return not is_plain or bool(getproxies() and not _is_this_machine(url.host.rstrip(".")))
 
 
 def connections(

@@ -20,6 +20,7 @@ from bitbandit_protocol.rest.messages import ActionsReply, AgentReply, RewardsRe
 from bitbandit_serving.options import Options
 from bitbandit_serving.web.bodies import REWARDS_BODY, Body, documented, json_reply
 from bitbandit_serving.web.paths import BanditName, RoundNumber
+from bitbandit_serving.web.routes import quick
 from bitbandit_serving.web.server import Server
 
 _ABOUT = "Decodes frames, hands out actions, and reports rewards. It never sees a context."
@@ -60,7 +61,7 @@ def controller_server(options: Options) -> Server:
     )
     end.round_listeners += [for_rounds.round_came, for_agents.round_came]
 
-    @app.get(_ROUND, tags=["rounds"], response_model=ActionsReply)
+    @quick(app, "GET", _ROUND, tags=["rounds"], response_model=ActionsReply)
     async def fetch_actions(
         name: BanditName,
         number: RoundOrLatest,
@@ -78,7 +79,9 @@ def controller_server(options: Options) -> Server:
         asked = AskedRound(None if number == "latest" else number, after, as_array)
         return await for_rounds.ask(name, asked, wait, request)
 
-    @app.post(
+    @quick(
+        app,
+        "POST",
         _ROUND + "/rewards",
         tags=["rounds"],
         response_model=RewardsReply,
@@ -88,13 +91,14 @@ def controller_server(options: Options) -> Server:
     async def give_rewards(name: BanditName, number: RoundNumber, request: Request) -> Response:
         """A repeat changes nothing. Another value for the same agent is refused with 409."""
         body = await Body.of(request)
-        lane, entry_id = await run(
+        await server.courier.caught_up()
+        lane, entry = await run(
             lambda: end.reward(name, number, body.rewards(), time.time()),
             name,
             len(body.data),
         )
-        if entry_id is not None:
-            delivered = await server.courier.deliver(lane, entry_id)
+        if entry:
+            delivered = await server.courier.deliver(entry)
         elif not (delivered := lane.peer in server.links):
             await run(end.database.sync)
         return json_reply({"round": number, "delivered": delivered}, 200 if delivered else 202)

@@ -72,4 +72,4 @@ class Workers:
 
     def close(self) -> None:
         """It does not wait: a thread cannot be stopped, and its transaction is safe to abandon."""
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._threads.shutdown(wait=False)

@@ -15,7 +15,6 @@ from bitbandit_protocol.link.tags import LinkKey, binding
 from bitbandit_protocol.rest.problems import STATUSES
 from bitbandit_protocol.rest.settings import Settings
 from bitbandit_protocol.rewards import GivenRewards
-from bitbandit_serving.storage.outbox import Lane
 from tests.faults import promises
 from tests.faults.link import Link, SteppedCourier, Waiter
 from tests.faults.machines import Machine
@@ -114,12 +113,12 @@ class Callers:
 
     def _play(self, request, key, replacing=0, replays_left=_REPLAYS):
         """As the API does, this plays again if the round is withdrawn while its caller waits."""
-        record, entry_id, is_retry = self._ask_for_round(request, key, replacing)
+        record, entry, is_retry = self._ask_for_round(request, key, replacing)
         played = self._keep_round(record, request, key)
-        self._await_round(played, entry_id, 0 if is_retry else replays_left)
+        self._await_round(played, entry, 0 if is_retry else replays_left)
         return played
 
-    def _await_round(self, played, entry_id, replays_left):
+    def _await_round(self, played, entry, replays_left):
         life = self.life
 
         def answer(outcome):
@@ -133,8 +132,8 @@ class Callers:
                 self.fate.note("round replayed")
                 self._play(played.request, played.key, played.number, replays_left - 1)
 
-        if entry_id is not None:
-            self.down.waiters.append(Waiter(Lane("default", life.handle), entry_id, answer))
+        if entry:
+            self.down.waiters.append(Waiter(entry.lane, entry.id, answer))
         elif not life.external:
             answer(True)
 
@@ -180,13 +179,13 @@ class Callers:
         except Invalid:
             self.fate.note("round retried", played.number)
         try:
-            record, entry_id, _ = self._ask_for_round(played.request, played.key)
+            record, entry, _ = self._ask_for_round(played.request, played.key)
         except Conflict:
             require(played.withdrawn, "retry", played.key, "was refused, and its round stands")
             return
         same = (record.number, record.frame) == (played.number, played.frame)
         require(same, "retry", played.key, "gave round", record.number)
-        self._await_round(played, entry_id, replays_left=0)
+        self._await_round(played, entry, replays_left=0)
         with suppress(Invalid):
             self._ask_for_round(RoundRequest.checked([*played.contexts, "x"]), played.key)
             require(False, "retry", played.key, "was taken with another body")
@@ -304,16 +303,14 @@ class Callers:
     def tell_controller(self, life, played, rewards):
         answer = partial(self._answered, life, played, rewards)
         try:
-            lane, entry_id = self._tell(
-                self.controller, self.tell_controller, life, played, rewards
-            )
+            lane, entry = self._tell(self.controller, self.tell_controller, life, played, rewards)
         except NO_ANSWER:
             return
         except (Conflict, Invalid) as refusal:
             answer(refusal)
             return
-        if lane.peer and entry_id is not None:
-            self.up.waiters.append(Waiter(lane, entry_id, answer))
+        if lane.peer and entry:
+            self.up.waiters.append(Waiter(lane, entry.id, answer))
         else:
             answer(bool(lane.peer))
 

@@ -41,12 +41,20 @@ class Access:
 
     @contextmanager
     def bandit(self, name: str, durable: bool = True) -> Iterator[StoredHoldings]:
+        for handle in self._handles_of(name):
+            with self.locked(handle, durable=durable) as transaction:
+                if self.registry.handle_of(transaction, name) == handle:
+                    yield self.holdings(transaction, handle)
+                    return
+        raise Unknown(f"the bandit {name!r} was replaced during this call")
+
+    def _handles_of(self, name: str) -> Iterator[int]:
+        """The one that it had last time, if that is known, and then the one that is stored."""
+        if (known := self.registry.cached_handle(name)) is not None:
+            yield known
         with self.database.transaction() as transaction:
             handle = self.registry.handle_of(transaction, name)
-        with self.locked(handle, durable=durable) as transaction:
-            if self.registry.handle_of(transaction, name) != handle:
-                raise Unknown(f"the bandit {name!r} was replaced during this call")
-            yield self.holdings(transaction, handle)
+        yield handle
 
     def holdings(self, transaction: Transaction, handle: int) -> StoredHoldings:
         return StoredHoldings(transaction, self.registry.get(transaction, handle))

@@ -91,7 +91,7 @@ class Controller(DurableEndpoint):
 
     def reward(
         self, name: str, number: int, given: GivenRewards, now: float
-    ) -> tuple[Lane, int | None]:
+    ) -> tuple[Lane, Entry | None]:
         """Store rewards and queue their report. Returns the entry to wait for, if any.
 
         The commit is not forced to disk: `outcome` does that before a caller answers 202.
@@ -109,7 +109,7 @@ class Controller(DurableEndpoint):
                 self.outbox.check_room(transaction, lane)
                 round_store.save_outcome(transaction, kept, now)
             if reports:
-                return lane, reporting.queue(transaction, served, reports, number)
+                return lane, reporting.queue(transaction, served, reports, number, now)
             is_held = served.is_open and served.setup.reward_bits_per_agent
             return (lane._replace(peer=COLLECTOR) if is_held else lane), None
 

@@ -30,7 +30,7 @@ from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.payloads.decoding import unpack_state
 from bitbandit_protocol.payloads.shared_round import State
 from bitbandit_protocol.roster import Roster
-from bitbandit_serving.storage.database import Transaction, matching, updating
+from bitbandit_serving.storage.database import Transaction, matching
 from bitbandit_serving.storage.outbox import Lane
 from bitbandit_serving.storage.state_log import Newest
 
@@ -39,7 +39,6 @@ _STATE = sa.select(*states.c["packed", "logged_at"]).where(
 )
 _FRAME = sa.select(rounds.c.frame).where(matching(rounds, "handle", "number"))
 _LATEST = sa.select(sa.func.max(rounds.c.number)).where(matching(rounds, "handle"))
-_UPDATE_STATE, _INSERT_STATE = updating(states, ("handle", "number")), states.insert()
 _DELETE_BETWEEN = {
     table: table.delete().where(
         matching(table, "handle"),
@@ -63,7 +62,6 @@ _PLAYED = (
 )
 _OLDEST_LOGGED = sa.select(sa.func.min(states.c.logged_at)).where(matching(states, "handle"))
 _MEMBERS = sa.select(members.c.frame).where(matching(members, "handle", "number"))
-_UPDATE_MEMBERS, _INSERT_MEMBERS = updating(members, ("handle", "number")), members.insert()
 _DROP_MEMBERS = members.delete().where(
     matching(members, "handle"),
     matching(members, "number") | (members.c.number < sa.bindparam("too_old")),
@@ -120,7 +118,7 @@ class StoredHoldings:
 
     def keep_members(self, message: Members, frame: bytes) -> None:
         row = {"handle": message.handle, "number": message.round, "frame": frame}
-        self.transaction.put(_UPDATE_MEMBERS, _INSERT_MEMBERS, **row)
+        self.transaction.put(members, **row)
 
     def drop_members(self, number: int) -> None:
         """A round's, once it has come, and those whose frames are too late to be decoded."""
@@ -164,9 +162,7 @@ class StoredHoldings:
             )
             packed, logged_at = b"", held.newest_logged.position
         row = {"number": number, "setup_version": setup.version, "packed": packed}
-        self.transaction.put(
-            _UPDATE_STATE, _INSERT_STATE, handle=setup.handle, logged_at=logged_at, **row
-        )
+        self.transaction.put(states, handle=setup.handle, logged_at=logged_at, **row)
         too_old = {"after": 0, "before": number - KEPT_STATE_ROUNDS}
         self.transaction.write(_DELETE_BETWEEN[states], handle=setup.handle, **too_old)
         self.held.newest = setup.version, number, state

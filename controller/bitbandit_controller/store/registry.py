@@ -49,12 +49,10 @@ _BANDIT = sa.select(*bandits.c["name", "token", "retired", "pruned_through", "un
 _RIVALS = sa.select(*bandits.c["handle", "token", "retired"]).where(
     matching(bandits, "handle") | matching(bandits, "name")
 )
-_UPDATE_BANDIT, _INSERT_BANDIT = updating(bandits, ("handle",)), bandits.insert()
 _RETIRE, _SET_NONCES = (updating(bandits, ("handle",), name) for name in ("retired", "nonces"))
 _NAME_RETIRED = updating(bandits, ("handle",), "name").where(bandits.c.name == "")
 _NONCES = sa.select(bandits.c.nonces).where(matching(bandits, "handle"))
 _SETUPS = sa.select(setups.c.frame).where(matching(setups, "handle")).order_by(setups.c.version)
-_UPDATE_SETUP, _INSERT_SETUP = updating(setups, ("handle", "version")), setups.insert()
 _HIGHEST_STATE = sa.select(sa.func.max(states.c.number)).where(matching(states, "handle"))
 _ERASE = [each.delete().where(matching(each, "handle")) for each in BANDIT_TABLES]
 WAY_OUT = "carry its reports to the decision maker, and then the next round's messages here"
@@ -72,14 +70,22 @@ class Registry:
 
     def __init__(self) -> None:
         self._cache: dict[int, Registered] = {}
+        self._handles: dict[str, int] = {}
 
     def forget(self) -> None:
         self._cache.clear()
+        self._handles.clear()
 
     def handle_of(self, transaction: Transaction, name: str) -> int:
         if (handle := transaction.value(_HANDLE, name=name)) is None:
+            self._handles.pop(name, None)
             raise Unknown(f"this controller has no bandit named {name!r:.80}")
+        self._handles[name] = handle
         return int(handle)
+
+    def cached_handle(self, name: str) -> int | None:
+        """What `handle_of` last gave. It may be out of date."""
+        return self._handles.get(name)
 
     def last_handle_of(self, transaction: Transaction, name: str) -> int:
         """That of the bandit with this name, or else of the last one to have had it."""
@@ -124,7 +130,7 @@ class Registry:
         if transaction.value(_COUNT) >= MAX_BANDITS:
             raise Unavailable(f"this controller already serves {MAX_BANDITS} bandits")
         row = {"name": setup.name, "token": setup.token, "retired": 0} | _NEW_ROW
-        transaction.put(_UPDATE_BANDIT, _INSERT_BANDIT, handle=setup.handle, **row)
+        transaction.put(bandits, handle=setup.handle, **row)
         _save_setup(transaction, frame)
         return False
 
@@ -189,9 +195,7 @@ class Registry:
                 self._refuse_unless_known(transaction, frame.handle, frame.frame_digest)
             self._retire(transaction, frame.handle)
             tombstone = {"name": row[0] if row else "", "token": frame.token, "retired": 1}
-            transaction.put(
-                _UPDATE_BANDIT, _INSERT_BANDIT, handle=frame.handle, **tombstone, **_NEW_ROW
-            )
+            transaction.put(bandits, handle=frame.handle, **tombstone, **_NEW_ROW)
 
     def _refuse_unless_known(self, transaction: Transaction, handle: int, last_frame: int) -> None:
         """Rounds are erased only by a sender who shows that it has seen the last of them."""
@@ -210,4 +214,4 @@ class Registry:
 
 def _save_setup(transaction: Transaction, frame: SetupFrame) -> None:
     row = {"handle": frame.setup.handle, "version": frame.setup.version, "frame": frame.pack()}
-    transaction.put(_UPDATE_SETUP, _INSERT_SETUP, **row)
+    transaction.put(setups, **row)

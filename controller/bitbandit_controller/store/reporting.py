@@ -1,5 +1,7 @@
 """Queueing a round's reports for the decision maker, or for whoever collects them."""
 
+from functools import partial
+
 import numpy as np
 
 from bitbandit_controller.served_round import ServedRound
@@ -58,17 +60,22 @@ def with_unsure(
     return write_reports(served, np.where(unsure, offered, np.nan), word)
 
 
-def queue(transaction: Transaction, served: ServedRound, reports: list[bytes], number: int) -> int:
-    """`number` is the round that must be kept while they wait, or NO_ROUND."""
+def queue(
+    transaction: Transaction,
+    served: ServedRound,
+    reports: list[bytes],
+    number: int,
+    claim_at: float | None = None,
+) -> Entry:
+    """Returns the last entry. `number` is the round to keep while they wait, or NO_ROUND."""
     lane, bound_to = lane_of(served), binding(served.setup, served.number)
-    read = list(map(Report.read, reports))
+    put = partial(OUTBOX.put, transaction, lane, number, claim_at=claim_at)
+    read = list(map(Report.read, reports)) if len(reports) > 1 else []
     if any(report.commits for report in read):
         # Parts and their commit are one entry, so that they are accepted or refused as one.
         rewards = rewards_in(served, (each for each in read if each.awaits_commit(served)))
-        whole = whole_report(served, rewards, read[-1].word)
-        return OUTBOX.put(transaction, lane, number, whole, bound_to, reports)
+        return put(whole_report(served, rewards, read[-1].word), bound_to, reports)
     for report in reports:
         for message in within_cap(served.setup, report):
-            binds = bound_to if message is report else SELF_CONTAINED
-            entry_id = OUTBOX.put(transaction, lane, number, message, binds)
-    return entry_id
+            entry = put(message, bound_to if message is report else SELF_CONTAINED)
+    return entry

@@ -40,7 +40,6 @@ _ROUND = (
     .where(matching(rounds, *_KEYS))
 )
 _INSERT = rounds.insert()
-_UPDATE_OUTCOME, _INSERT_OUTCOME = updating(outcomes, _KEYS), outcomes.insert()
 _UPDATE_REWARDS = updating(outcomes, _KEYS, "complete", "rewards")
 _IS_DUE = outcomes.c.notice_at <= sa.bindparam("now")
 _DUE_HANDLES = sa.select(outcomes.c.handle).where(_IS_DUE).distinct()
@@ -140,7 +139,7 @@ def save_outcome(transaction: Transaction, kept: Kept, now: float) -> None:
         head = _SPENT.pack(spending.payload_bytes, spending.tally.count, spending.tally.sum)
         packed = joined([head, *spending.reports])
     row = _rewards_row(served) | {"touched_at": now, "notice_at": notice_at, "spending": packed}
-    transaction.put(_UPDATE_OUTCOME, _INSERT_OUTCOME, **row)
+    transaction.put(outcomes, **row)
 
 
 def save_rewards(transaction: Transaction, served: ServedRound) -> None:

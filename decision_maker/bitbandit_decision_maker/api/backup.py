@@ -16,7 +16,7 @@ from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_protocol.errors import Unavailable
 from bitbandit_protocol.rest.media import BYTES_TYPE
 from bitbandit_protocol.rest.messages import BanditName
-from bitbandit_serving.web.bodies import body_chunks, documented
+from bitbandit_serving.web.bodies import documented, next_chunk
 from bitbandit_serving.web.server import Server
 
 # Unlike any name that someone would give a copy of their own.
@@ -81,7 +81,9 @@ def add_backup_routes(server: Server, end: DecisionMaker) -> None:
         try:
             with scratch() as folder:
                 with (path := Path(folder) / "upload").open("wb") as file:
-                    async for chunk in body_chunks(request):
+                    more = True
+                    while more:
+                        chunk, more = await next_chunk(request)
                         await run(partial(file.write, chunk))
                 names = await run(lambda: restore(end, path, replace, time.time(), name))
         except OSError as error:

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from itertools import starmap
 from typing import Annotated, Any
 
 from fastapi import Header, Query, Request, Response
@@ -25,9 +24,10 @@ from bitbandit_protocol.errors import Refusal, Unavailable, Unknown
 from bitbandit_protocol.limits import MAX_CONTEXTS, MAX_NAME_CHARACTERS
 from bitbandit_protocol.rest import media, messages
 from bitbandit_protocol.rest.settings import Settings
-from bitbandit_serving.storage.outbox import Lane
+from bitbandit_serving.storage.outbox import Entry
 from bitbandit_serving.web.bodies import REWARDS_BODY, Body, documented, json_reply
 from bitbandit_serving.web.paths import BanditName, RoundNumber
+from bitbandit_serving.web.routes import quick
 from bitbandit_serving.web.server import Server
 
 BANDIT_PATH = "/v1/bandits/{name}"
@@ -39,6 +39,7 @@ _NEW_ROUND = {
 _KEY = Header(min_length=1, max_length=MAX_NAME_CHARACTERS, pattern=r"^[^\x00]+$")
 # A round is played again if the ends find that their histories differ while it is on its way.
 _REPLAYS = 2
+_QUOTED = re.compile(r'^"(.+)"$')
 _Changes = RootModel[dict[str, Any]]
 
 
@@ -56,7 +57,9 @@ async def shown(
 def add_round_routes(server: Server, end: DecisionMaker) -> None:
     app, run = server.app, server.workers.run
 
-    @app.post(
+    @quick(
+        app,
+        "POST",
         BANDIT_PATH + "/rounds",
         tags=["rounds"],
         status_code=201,
@@ -78,22 +81,22 @@ def add_round_routes(server: Server, end: DecisionMaker) -> None:
         body = await Body.of(request)
 
         # The header is a structured field, so a client may send its text in quotes.
-        key = idempotency_key and re.sub(r'^"(.+)"$', r"\1", idempotency_key)
+        key = idempotency_key and _QUOTED.sub(r"\1", idempotency_key)
 
         def decide(replacing: int) -> Played:
             if body.media_type == media.ARRAY_TYPE:
-                parsed = messages.NewRound.model_construct(contexts=body.array("iu", "integers"))
+                contexts = body.array("iu", "integers")
+                asked = RoundRequest.checked(contexts, None, end.sites.named(controller))
             else:
                 parsed = body.parsed(messages.NewRound)
-            target = end.sites.named(parsed.controller or controller)
-            asked = RoundRequest.checked(parsed.contexts, parsed.ids, target, parsed.exclude)
+                target = end.sites.named(parsed.controller or controller)
+                asked = RoundRequest.checked(parsed.contexts, parsed.ids, target, parsed.exclude)
             return end.decide(name, asked, key, time.time(), replacing)
 
         async def play(replacing: int = 0, replays_left: int = _REPLAYS) -> tuple[Round, bool]:
-            record, entry_id, is_retry = await run(partial(decide, replacing), name, len(body.data))
-            lane = Lane(record.setup.controller, record.setup.handle)
+            record, entry, is_retry = await run(partial(decide, replacing), name, len(body.data))
             try:
-                return record, entry_id is None or await server.courier.deliver(lane, entry_id)
+                return record, entry is None or await server.courier.deliver(entry)
             except Unavailable:
                 return record, False
             except Refusal:
@@ -110,9 +113,12 @@ def add_round_routes(server: Server, end: DecisionMaker) -> None:
     @app.get(BANDIT_PATH + "/rounds/{number}", tags=["rounds"], response_model=messages.RoundDetail)
     async def show_round(name: BanditName, number: RoundNumber) -> Response:
         """The actions that the decision maker recorded, and the frame field by field."""
+        await server.courier.caught_up()
         return await shown(server, end, name, lambda s: views.round_detail(s, number, end.key_for))
 
-    @app.post(
+    @quick(
+        app,
+        "POST",
         BANDIT_PATH + "/rounds/{number}/rewards",
         tags=["rounds"],
         response_model=messages.RewardsReply,
@@ -152,14 +158,14 @@ def add_bandit_routes(server: Server, end: DecisionMaker) -> None:
 
     async def announce(queued: Queued) -> None:
         """Give reachable controllers the news before the reply. The others get it later."""
-        await asyncio.gather(*starmap(deliver, queued.items()))
+        await asyncio.gather(*map(deliver, queued.values()))
 
-    async def deliver(lane: Lane, entry_id: int) -> None:
+    async def deliver(entry: Entry) -> None:
         try:
-            await server.courier.deliver(lane, entry_id)
+            await server.courier.deliver(entry)
         except Refusal:
             # The ends have settled their histories, and another set-up is on its way.
-            await server.courier.wait_for(lane)
+            await server.courier.wait_for(entry.lane)
 
     @app.post(
         "/v1/bandits",

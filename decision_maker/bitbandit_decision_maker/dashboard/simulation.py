@@ -10,7 +10,6 @@ from bitbandit_decision_maker.store.endpoint import DecisionMaker, Played
 from bitbandit_protocol.errors import Refusal, Unknown
 from bitbandit_protocol.rest.settings import Settings
 from bitbandit_protocol.simulated_world import CONTEXTS, contexts_of
-from bitbandit_serving.storage.outbox import Lane
 from bitbandit_serving.web.server import Server
 
 _AGENTS = 400
@@ -76,9 +75,8 @@ class Simulation:
         server = self._server
         while time.monotonic() < self._stops_at and not server.stopping.is_set():
             try:
-                record, entry_id, _ = await server.workers.run(self._decide, self._name)
-                lane = Lane(record.setup.controller, record.setup.handle)
-                if not (entry_id and await server.courier.deliver(lane, entry_id)):
+                entry = (await server.workers.run(self._decide, self._name)).entry
+                if not (entry and await server.courier.deliver(entry)):
                     return
             except Refusal:
                 return

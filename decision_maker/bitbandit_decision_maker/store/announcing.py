@@ -19,10 +19,10 @@ from bitbandit_protocol.link.frames import SALT_BITS
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.link.tags import SELF_CONTAINED
 from bitbandit_serving.storage.database import Transaction
-from bitbandit_serving.storage.outbox import NO_ROUND, Lane
+from bitbandit_serving.storage.outbox import NO_ROUND, Entry, Lane
 
 # The last entry that a change queued in each lane.
-Queued = dict[Lane, int]
+Queued = dict[Lane, Entry]
 
 
 def setup_frame(bandit: Bandit, controller: str) -> bytes:

@@ -22,7 +22,7 @@ from bitbandit_protocol.limits import MAX_BANDITS
 from bitbandit_protocol.link.reading import stored_setup
 from bitbandit_protocol.link.setup import Setup
 from bitbandit_protocol.rest.settings import Settings
-from bitbandit_serving.storage.database import Database, Transaction, matching
+from bitbandit_serving.storage.database import Database, Row, Transaction, matching
 
 # A token's high bits are the clock, as a first guess at outranking all earlier tokens. Its low
 # bits are random, so that two copies of a database never give out the same one.
@@ -59,6 +59,7 @@ class BanditStore:
         self._database, self._tag_bytes = database, tag_bytes
         self._registry = registry or installed()
         self._cache: dict[int, Stored] = {}
+        self._last_handles: dict[str | int, int] = {}
         self._locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
         # About what each cached bandit holds, least recently used first.
         self._sizes: dict[int, int] = {}
@@ -95,25 +96,39 @@ class BanditStore:
 
         Callers refuse before they change anything. After any other failure the cache is dropped.
         """
-        handle = self._handle(which)
-        if not (lock := self._locks[handle]).acquire(timeout=patience_seconds):
-            raise Unavailable("the bandit is busy with another request")
-        transaction = None
-        try:
-            with self._database.transaction() as transaction:
-                yield (session := self._refreshed(transaction, handle))
-                if transaction.writing:
-                    session.advance()
-        except BaseException as error:
-            harmless = isinstance(error, Refusal) and not isinstance(error, Unavailable)
-            is_changed = (stored := self._cache.get(handle)) and stored.bandit.is_unsaved
-            if not harmless or is_changed or (transaction and transaction.writing):
-                self.forget(handle)
-            raise
-        finally:
-            if stored := self._cache.get(handle):
-                self._note_size(stored)
-            lock.release()
+        for handle in self._handles_of(which):
+            if not (lock := self._locks[handle]).acquire(timeout=patience_seconds):
+                raise Unavailable("the bandit is busy with another request")
+            transaction = None
+            try:
+                with self._database.transaction() as transaction:
+                    row = transaction.row(_LOCK, handle=handle)
+                    if row is None or which not in row[:2]:
+                        self._cache.pop(handle, None)
+                        continue
+                    yield (session := self._refreshed(transaction, row))
+                    if transaction.writing:
+                        session.advance()
+                    return
+            except BaseException as error:
+                harmless = isinstance(error, Refusal) and not isinstance(error, Unavailable)
+                is_changed = (stored := self._cache.get(handle)) and stored.bandit.is_unsaved
+                if not harmless or is_changed or (transaction and transaction.writing):
+                    self.forget(handle)
+                raise
+            finally:
+                if stored := self._cache.get(handle):
+                    self._note_size(stored)
+                lock.release()
+        raise Unknown("the bandit was deleted")
+
+    def _handles_of(self, which: str | int) -> Iterator[int]:
+        """The one that it had last time, if that is known, and then the one that is stored."""
+        if (known := self._last_handles.get(which)) is not None:
+            yield known
+            self._last_handles.pop(which, None)
+        handle = self._last_handles[which] = self._handle(which)
+        yield handle
 
     def forget(self, handle: int) -> None:
         self._cache.pop(handle, None)
@@ -133,13 +148,15 @@ class BanditStore:
                 transaction.write(statement, handle=handle)
             tables.OUTBOX.drop(transaction, handle)
             self.forget(handle)
+            self._last_handles.clear()
             yield transaction, in_force
 
     @contextmanager
     def adopt(self, transaction: Transaction, handle: int) -> Iterator[Session]:
         """A bandit whose rows the caller has just written, in a transaction that is still open."""
         self.forget(handle)
-        session = self._refreshed(transaction, handle)
+        (row,) = transaction.rows(_LOCK, handle=handle)
+        session = self._refreshed(transaction, row)
         self.forget(handle)
         yield session
         session.advance()
@@ -148,8 +165,6 @@ class BanditStore:
         return transaction.value(_KNOWN_HANDLE, handle=handle) is not None
 
     def _handle(self, which: str | int) -> int:
-        if isinstance(which, int) and which in self._cache:
-            return which
         with self._database.transaction() as transaction:
             if isinstance(which, int):
                 handle = transaction.value(_KNOWN_HANDLE, handle=which)
@@ -160,11 +175,8 @@ class BanditStore:
             raise Unknown(f"there is no bandit {kind} {which!r:.80}")
         return int(handle)
 
-    def _refreshed(self, transaction: Transaction, handle: int) -> Session:
-        if (row := transaction.row(_LOCK, handle=handle)) is None:
-            self._cache.pop(handle, None)
-            raise Unknown("the bandit was deleted")
-        _, name, version, settings_version, progress_json = row
+    def _refreshed(self, transaction: Transaction, row: Row) -> Session:
+        handle, name, version, settings_version, progress_json = row
         stored = self._cache.get(handle)
         self._make_room_for(handle)
         if stored and stored.version == version:

@@ -44,7 +44,7 @@ _REPORT_PATIENCE_SECONDS = 2
 class Played(NamedTuple):
     record: Round
     # Its frame's entry in the outbox, unless that has left.
-    entry_id: int | None
+    entry: Entry | None
     is_retry: bool
 
 
@@ -152,8 +152,8 @@ class DecisionMaker(DurableEndpoint):
                 else None
             )
             if earlier and not earlier.withdrawn:
-                entry_id = self.outbox.last_of_round(transaction, lane, earlier.number)
-                return Played(earlier, entry_id, is_retry=True)
+                queued = self.outbox.of_round(transaction, lane, earlier.number)
+                return Played(earlier, queued[-1] if queued else None, is_retry=True)
             if earlier and earlier.number != replacing:
                 raise withdrawn_round(earlier.number)
             self.outbox.check_room(transaction, lane)
@@ -165,18 +165,18 @@ class DecisionMaker(DurableEndpoint):
                 round_store.free_key(session, earlier.number)
             round_store.add(session, record, idempotency_key)
             session.save_channel(controller)
-            entry_id, setup, number = None, record.setup, record.number
+            entry, setup, number = None, record.setup, record.number
             if record.codebook_frame:
                 self.outbox.put(transaction, lane, number, record.codebook_frame, binding(setup, 0))
             if not setup.external:
                 for frame in record.prelude:
                     self.outbox.put(transaction, lane, number, frame, SELF_CONTAINED)
                 bound_to = binding(setup, number)
-                entry_id = self.outbox.put(
-                    transaction, lane, number, record.frame, bound_to, decided_at=now
+                entry = self.outbox.put(
+                    transaction, lane, number, record.frame, bound_to, decided_at=now, claim_at=now
                 )
             round_store.prune(session, lane, now)
-            return Played(record, entry_id, is_retry=False)
+            return Played(record, entry, is_retry=False)
 
     def reward(self, name: str, number: int, given: GivenRewards, now: float) -> None:
         self.clock.note(now)

@@ -13,11 +13,10 @@ from bitbandit_protocol.limits import MAX_ROUND
 from bitbandit_protocol.rest.imports import (
     ImportRequest,
 )
-from bitbandit_serving.storage.database import matching, updating
+from bitbandit_serving.storage.database import matching
 
 _IMPORTED = sa.select(imports.c.row_count).where(matching(imports, "handle", "digest"))
 _ALL = sa.select(imports.c.digest, imports.c.row_count).where(matching(imports, "handle"))
-_UPDATE, _INSERT = updating(imports, ("handle", "digest")), imports.insert()
 
 
 def import_once(session: Session, request: ImportRequest) -> dict[str, Any]:
@@ -32,7 +31,7 @@ def import_once(session: Session, request: ImportRequest) -> dict[str, Any]:
 def note(session: Session, rows_by_digest: dict[str, int]) -> None:
     for digest, rows in rows_by_digest.items():
         row = {"handle": session.handle, "digest": digest, "row_count": rows}
-        session.transaction.put(_UPDATE, _INSERT, **row)
+        session.transaction.put(imports, **row)
 
 
 def noted(session: Session) -> dict[str, int]:

@@ -64,7 +64,14 @@ _ROUND = (
     .select_from(_JOINED)
     .where(matching(rounds, *_KEYS))
 )
-_BY_KEY = sa.select(rounds.c.number).where(matching(rounds, "handle", "idempotency_key"))
+_BY_KEY = sa.union_all(
+    *(
+        sa.select(rounds.c.number).where(
+            matching(rounds, "handle"), rounds.c.idempotency_key == sa.bindparam(spelling)
+        )
+        for spelling in ("key", "quoted")
+    )
+)
 _FIRST_AFTER = (
     sa.select(rounds.c.number, rounds.c.settings_version)
     .where(matching(rounds, "handle"), rounds.c.number > sa.bindparam("number"))
@@ -78,7 +85,6 @@ _FRAMES_AFTER = (
     .limit(sa.bindparam("most"))
 )
 _INSERT = rounds.insert()
-_UPDATE_OUTCOME, _INSERT_OUTCOME = updating(outcomes, _KEYS), outcomes.insert()
 _IS_DUE = outcomes.c.due_at <= sa.bindparam("now")
 _DUE_HANDLES = sa.select(outcomes.c.handle).where(_IS_DUE).distinct()
 _DUE = (
@@ -219,12 +225,8 @@ def first_after(session: Session, number: int) -> tuple[int, ...] | None:
 
 def earlier_try(session: Session, idempotency_key: str, request: RoundRequest) -> Round | None:
     # The first release stored a quoted key with its quotes.
-    spellings = idempotency_key, f'"{idempotency_key}"'
-    found = (
-        session.transaction.value(_BY_KEY, handle=session.handle, idempotency_key=each)
-        for each in spellings
-    )
-    number = next(filter(None, found), None)
+    spellings = {"key": idempotency_key, "quoted": f'"{idempotency_key}"'}
+    number = session.transaction.value(_BY_KEY, handle=session.handle, **spellings)
     if number is None:
         return None
     record, understood = load(session, number), session.bandit.understood
@@ -240,8 +242,7 @@ def save_outcome(session: Session, record: Round) -> None:
         marks = zlib.compress(blobs.pack(marks_document(outcome)), 1)
     counted = outcome.counted
     session.transaction.put(
-        _UPDATE_OUTCOME,
-        _INSERT_OUTCOME,
+        outcomes,
         handle=session.handle,
         number=record.number,
         due_at=record.due_at,

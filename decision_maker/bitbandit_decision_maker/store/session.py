@@ -30,7 +30,6 @@ _SETTINGS = sa.select(tables.settings.c.document).where(
 )
 _INSERT_SETTINGS, _INSERT_SETUP = tables.settings.insert(), setups.insert()
 _SETUP = sa.select(setups.c.frame).where(matching(setups, "handle", "controller", "version"))
-_UPDATE_CHANNEL, _INSERT_CHANNEL = updating(channels, ("handle", "controller")), channels.insert()
 _DROP_UNUSED_SETTINGS = tables.settings.delete().where(
     matching(tables.settings, "handle"),
     tables.settings.c.version.not_in(
@@ -120,9 +119,7 @@ class Session:
     def save_channel(self, controller: str) -> None:
         saved = snapshot.ChannelSnapshot.of(self.bandit.channels[controller])
         row = saved._asdict() | {"document": to_json(saved.document)}
-        self.transaction.put(
-            _UPDATE_CHANNEL, _INSERT_CHANNEL, handle=self.handle, controller=controller, **row
-        )
+        self.transaction.put(channels, handle=self.handle, controller=controller, **row)
 
     def save_evidence(self, evidence: Sequence[Evidence]) -> None:
         self.stored.journal.append(self.transaction, self.bandit.learner, evidence)

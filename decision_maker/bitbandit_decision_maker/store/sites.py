@@ -11,9 +11,9 @@ from bitbandit_protocol.errors import Conflict, Invalid, Unknown
 from bitbandit_protocol.limits import MAX_SITES
 from bitbandit_protocol.link.tags import LinkKey
 from bitbandit_serving.link.peers import Peer
-from bitbandit_serving.storage.database import Database, updating
+from bitbandit_serving.storage.database import Database
 
-_ALL, _UPDATE, _INSERT = sites.select(), updating(sites, ("name",)), sites.insert()
+_ALL, _INSERT = sites.select(), sites.insert()
 _SALT_BYTES = 16
 _SHOWN_NAMES = 10
 
@@ -99,5 +99,5 @@ class Sites:
 
     def _write(self, name: str, url: str | None, salt: bytes | None) -> None:
         with self._database.transaction() as transaction:
-            transaction.put(_UPDATE, _INSERT, name=name, url=url, salt=salt)
+            transaction.put(sites, name=name, url=url, salt=salt)
         self.refresh()

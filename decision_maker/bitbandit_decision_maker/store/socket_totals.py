@@ -9,10 +9,9 @@ from pydantic_core import from_json, to_json
 
 from bitbandit_decision_maker.store.tables import replicas
 from bitbandit_serving.link.sockets import PACKETS_ARE_MEASURED, Traffic
-from bitbandit_serving.storage.database import Database, updating
+from bitbandit_serving.storage.database import Database
 
 _OTHERS = sa.select(replicas.c.traffic).where(replicas.c.replica != sa.bindparam("replica"))
-_UPDATE, _INSERT = updating(replicas, ("replica",)), replicas.insert()
 
 
 class SocketTotals:
@@ -24,7 +23,7 @@ class SocketTotals:
         if self._database.shared and mine != self._published:
             with self._database.transaction(durable=False) as transaction:
                 traffic = to_json(astuple(mine))
-                transaction.put(_UPDATE, _INSERT, replica=self._replica, traffic=traffic)
+                transaction.put(replicas, replica=self._replica, traffic=traffic)
             self._published = mine
 
     def view(self, mine: Traffic) -> dict[str, Any]:

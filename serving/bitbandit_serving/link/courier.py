@@ -17,7 +17,6 @@ from bitbandit_serving.storage.outbox import Entry, Lane
 from bitbandit_serving.workers import Workers
 
 _log = logging.getLogger("bitbandit.link")
-_CLAIM_SECONDS = 3.0
 _CLAIM_POLL_SECONDS = 0.003
 # In case word that a peer is back was lost.
 _AWAY_SECONDS = 30.0
@@ -39,6 +38,18 @@ class _Run:
     task: asyncio.Task[None] | None = None
     # Why its last attempt failed. Another lane of the same peer may be getting through.
     fault: Fault | None = None
+    # The last entry that a caller claimed as it queued it, and the last that was sent.
+    handed: Entry | None = None
+    sent_id: int = 0
+    # The removal of an entry whose caller has been told that it arrived.
+    removal: "asyncio.Future[Entry | None] | None" = None
+
+    def first(self, stored: Entry | None = None) -> Entry | None:
+        """The lane's first entry, given what the database last said of it, if it was asked."""
+        handed = self.handed
+        if handed and handed.id > self.sent_id and (not stored or stored.id == handed.id):
+            return handed
+        return stored
 
     def release(self, below_id: float, accepted_id: int | None = None) -> None:
         """Each waiter is told only whether this very courier saw its entry accepted."""
@@ -89,18 +100,25 @@ class Courier:
         finally:
             timer.cancel()
 
-    async def deliver(self, lane: Lane, entry_id: int) -> bool:
+    async def deliver(self, entry: Entry) -> bool:
         """Whether an entry arrived in time. If not it goes later, or its refusal is raised."""
-        return await self.wait_for(lane, entry_id) or await self._workers.run(
-            partial(self._end.outcome, entry_id)
+        if entry.is_claimed and (run := self.start(entry.lane)):
+            run.handed = entry
+        return await self.wait_for(entry.lane, entry.id) or await self._workers.run(
+            partial(self._end.outcome, entry.id)
         )
+
+    async def caught_up(self) -> None:
+        """Wait until the outbox holds no entry that a caller has been told has arrived."""
+        if removals := [run.removal for run in self._runs.values() if run.removal]:
+            await asyncio.wait(removals)
 
     async def _empty(self, lane: Lane, run: _Run) -> None:
         pauses = None
         while True:
             run.wake.clear()
             try:
-                entry = await self._workers.run(partial(self._end.next_entry, lane))
+                entry = run.first() or await self._next(lane, run)
                 while entry and lane.peer in self._links:
                     run.release(entry.id)
                     entry = await self._carry(entry, run)
@@ -110,6 +128,7 @@ class Courier:
                     del self._runs[lane]
                     return
             except Exception as error:
+                run.handed = None
                 self._note_fault(lane, run, error)
                 # One retry comes at once: the peer may just have closed an idle connection.
                 at_once = pauses is None and isinstance(error, LinkDown) and error.sent
@@ -122,14 +141,17 @@ class Courier:
                         async with asyncio.timeout(_AWAY_SECONDS if is_away else next(pauses)):
                             await run.wake.wait()
 
+    async def _next(self, lane: Lane, run: _Run, done: Entry | None = None) -> Entry | None:
+        stored = await self._workers.run(lambda: self._end.next_entry(lane, done, time.time()))
+        return run.first(stored)
+
     async def _carry(self, entry: Entry, run: _Run) -> Entry | None:
         """Send one entry, and return the lane's next."""
         end, lane, workers = self._end, entry.lane, self._workers
-        if end.database.shared and not await workers.run(
-            partial(self._claim, entry, _CLAIM_SECONDS)
-        ):
+        if not entry.is_claimed:
             await asyncio.sleep(_CLAIM_POLL_SECONDS)
-            return await workers.run(partial(end.next_entry, lane))
+            return await self._next(lane, run)
+        run.sent_id = entry.id
         try:
             refusal = await self._run_attempt(entry)
         except LinkDown as error:
@@ -137,14 +159,20 @@ class Courier:
                 size_bytes = len(entry.body) + end.link_key.tag_bytes
                 await workers.run(partial(end.count_resent, lane, size_bytes), lane.handle)
             if end.database.shared:
-                await workers.run(partial(self._claim, entry, 0))
+                await workers.run(partial(end.give_up_claim, entry, time.time()))
             raise
         self._note_fault(lane, run, None)
         if refusal:
             _log.warning("refused for good", extra={"peer": lane.peer, "reason": str(refusal)})
             await workers.run(partial(end.refused, entry, refusal), lane.handle)
         run.wake.clear()
-        following = await workers.run(partial(end.next_entry, lane, None if refusal else entry))
+        # The caller need not wait for the removal, so its reply goes first.
+        run.release(entry.id + 1, None if refusal else entry.id)
+        run.removal = asyncio.create_task(self._next(lane, run, None if refusal else entry))
+        try:
+            following = await run.removal
+        finally:
+            run.removal = None
         run.release(entry.id + 1, None if refusal else entry.id)
         return following
 
@@ -164,13 +192,6 @@ class Courier:
             if done:
                 return value if isinstance(value, Refusal) else None
             message = value
-
-    def _claim(self, entry: Entry, seconds: float) -> bool:
-        now = time.time()
-        with self._end.database.transaction(durable=False) as transaction:
-            return self._end.outbox.claim(
-                transaction, entry, now if seconds else math.inf, now + seconds
-            )
 
     def _note_fault(self, lane: Lane, run: _Run, error: Exception | None) -> None:
         cause = None if error is None else str(error) or type(error).__name__

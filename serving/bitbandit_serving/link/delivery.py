@@ -3,8 +3,10 @@
 The courier runs these steps over a network, and the fault simulation over a scripted link.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Generator
+from dataclasses import replace
 from typing import NamedTuple
 
 from bitbandit_protocol.errors import (
@@ -20,7 +22,7 @@ from bitbandit_protocol.errors import (
 from bitbandit_protocol.link.control import LateFrame, PositionReport, RetireFrame
 from bitbandit_protocol.link.tags import SELF_CONTAINED, LinkKey
 from bitbandit_serving.storage.database import Database, Transaction
-from bitbandit_serving.storage.outbox import Entry, Lane, Outbox
+from bitbandit_serving.storage.outbox import CLAIM_SECONDS, Entry, Lane, Outbox
 
 _FINAL_REFUSALS = (Conflict, Invalid, Pruned, TooLarge, Unknown)
 _LATE_FROM_SECONDS = 1.0
@@ -107,12 +109,25 @@ class DurableEndpoint(ABC):
         """Meter a copy of a message beyond the one that was counted when it was queued."""
         return
 
-    def next_entry(self, lane: Lane, after_removing: Entry | None = None) -> Entry | None:
+    def next_entry(
+        self, lane: Lane, after_removing: Entry | None = None, claim_at: float | None = None
+    ) -> Entry | None:
+        """Given the time as `claim_at`, this also claims the entry if it can."""
         # A removal lost in a power cut only means a harmless repeat.
         with self.database.transaction(durable=False) as transaction:
             if after_removing:
                 self.outbox.remove(transaction, after_removing.id)
-            return next(iter(self.outbox.first(transaction, lane)), None)
+            entry = next(iter(self.outbox.first(transaction, lane)), None)
+            if entry is None or claim_at is None:
+                return entry
+            is_claimed = not self.database.shared or self.outbox.claim(
+                transaction, entry, claim_at, claim_at + CLAIM_SECONDS
+            )
+            return replace(entry, is_claimed=is_claimed)
+
+    def give_up_claim(self, entry: Entry, now: float) -> None:
+        with self.database.transaction(durable=False) as transaction:
+            self.outbox.claim(transaction, entry, math.inf, now)
 
 
 def attempt(

@@ -10,13 +10,14 @@ import httpx
 from bitbandit_protocol.errors import Refusal
 from bitbandit_protocol.rest.problems import refusal_in
 from bitbandit_serving.link.delivery import LinkDown
+from bitbandit_serving.link.exchange import READ_BYTES, Exchanges, Reply
 from bitbandit_serving.link.sockets import SocketMeter
 
 LINK_PATH = "/l"
 CONNECT_SECONDS = 10.0
 _SLOWEST_BYTES_PER_SECOND = 100
+_ACCEPTED = 204
 _MOST_CONNECTIONS = 16
-_READ_BYTES = 2**16
 
 
 def answer_seconds(size_bytes: int) -> float:
@@ -28,27 +29,17 @@ def answer_seconds(size_bytes: int) -> float:
 class _Connection:
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
-    http: h11.Connection = field(default_factory=lambda: h11.Connection(h11.CLIENT))
+    http: Exchanges = field(default_factory=Exchanges)
 
     @property
     def is_open(self) -> bool:
         return not (self.reader.at_eof() or self.writer.is_closing())
 
-    async def exchange(self, request: h11.Request, body: bytes) -> tuple[int, bytes]:
-        """One write, so that head and body share a packet."""
-        events = request, h11.Data(body), h11.EndOfMessage()
-        self.writer.write(b"".join(self.http.send(each) or b"" for each in events))
-        status, answer = 0, b""
-        while not isinstance(event := self.http.next_event(), h11.EndOfMessage):
-            if event is h11.NEED_DATA:
-                if not (data := await self.reader.read(_READ_BYTES)) and not status:
-                    raise ConnectionError("the connection closed before the answer came")
-                self.http.receive_data(data)
-            elif isinstance(event, h11.Response):
-                status = event.status_code
-            elif isinstance(event, h11.Data):
-                answer += event.data
-        return status, answer
+    async def post(self, url: httpx.URL, body: bytes) -> Reply:
+        self.writer.write(self.http.request("POST", url.raw_path, [(b"Host", url.netloc)], body))
+        while not (reply := self.http.receive(await self.reader.read(READ_BYTES))):
+            pass
+        return reply
 
 
 class HttpLink:
@@ -72,25 +63,18 @@ class HttpLink:
         return _Connection(*await asyncio.open_connection(sock=sock, ssl=tls, server_hostname=name))
 
     async def send(self, message: bytes) -> Refusal | None:
-        headers = [(b"Host", self._url.netloc), (b"Content-Length", b"%d" % len(message))]
-        request, connection = (
-            h11.Request(method="POST", target=self._url.raw_path, headers=headers),
-            None,
-        )
+        connection = None
         try:
             async with asyncio.timeout(answer_seconds(len(message))), self._turns:
-                status, answer = await (connection := await self._connection()).exchange(
-                    request, message
-                )
+                reply = await (connection := await self._connection()).post(self._url, message)
         except (OSError, h11.ProtocolError) as error:
             raise LinkDown(str(error) or type(error).__name__, sent=bool(connection)) from None
         finally:
-            if connection and connection.http.our_state is connection.http.their_state is h11.DONE:
-                connection.http.start_next_cycle()
+            if connection and connection.http.start_next():
                 self._idle.append(connection)
             elif connection:
                 connection.writer.transport.abort()
-        return None if status == httpx.codes.NO_CONTENT else refusal_in(status, answer)
+        return None if reply.status == _ACCEPTED else refusal_in(reply.status, reply.content)
 
     async def close(self) -> None:
         while self._idle:

@@ -12,13 +12,17 @@ from bitbandit_protocol.arrays import Integers
 _PIECE_BYTES = 2**24
 
 
-def _sections(values: dict[str, Any]) -> list[memoryview]:
+def _sections(values: dict[str, Any]) -> list[Any]:
     """A 4-byte length, a JSON head with the plain values and each array's layout, the arrays."""
-    arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-    plain = {name: value for name, value in values.items() if name not in arrays}
-    head = to_json([plain, [(name, a.dtype.str, a.shape) for name, a in arrays.items()]])
-    contents = (array.ravel().view(np.uint8).data for array in arrays.values())
-    return [memoryview(len(head).to_bytes(4)), memoryview(head), *contents]
+    plain, layouts, contents = {}, [], []
+    for name, value in values.items():
+        if isinstance(value, np.ndarray):
+            layouts.append((name, value.dtype.str, value.shape))
+            contents.append(value.ravel())
+        else:
+            plain[name] = value
+    head = to_json([plain, layouts])
+    return [len(head).to_bytes(4), head, *contents]
 
 
 def pack(values: dict[str, Any]) -> bytes:
@@ -28,7 +32,7 @@ def pack(values: dict[str, Any]) -> bytes:
 def pieces(values: dict[str, Any]) -> Iterator[bytes]:
     """The bytes of `pack` a few at a time, for a value too large to copy or to store in one row."""
     held: list[memoryview] = []
-    for section in _sections(values):
+    for section in (memoryview(each).cast("B") for each in _sections(values)):
         for start in range(0, len(section), _PIECE_BYTES):
             held.append(section[start : start + _PIECE_BYTES])
             if sum(map(len, held)) >= _PIECE_BYTES:

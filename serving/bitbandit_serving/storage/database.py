@@ -4,6 +4,8 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -50,8 +52,7 @@ def left_joined(left: sa.Table, right: sa.Table, keys: tuple[str, ...]) -> sa.Jo
 
 
 def updating(table: sa.Table, keys: tuple[str, ...], *names: str) -> sa.Update:
-    """Set the named columns, or all but the keys, from parameters of the same names."""
-    names = names or tuple(name for name in table.c.keys() if name not in keys)  # noqa: SIM118
+    """Set the named columns from parameters of the same names."""
     return table.update().where(matching(table, *keys)).values({n: sa.bindparam(n) for n in names})
 
 
@@ -78,6 +79,8 @@ class Transaction:
 
     def _execute(self, statement: sa.ClauseElement, parameters: dict[str, Any]) -> Any:
         text, defaults = self._database.compiled(statement)
+        if not self._database.shared:
+            return self._cursor.execute(text, defaults | parameters)
         with self.timed():
             return self._cursor.execute(text, defaults | parameters)
 
@@ -118,9 +121,17 @@ class Transaction:
         with self.timed():
             self._cursor.executemany(text, (defaults | row for row in rows))
 
-    def put(self, update: sa.Update, insert: sa.Insert, **parameters: Any) -> None:
-        if not self.write(update, **parameters):
-            self.write(insert, **parameters)
+    def put(self, table: sa.Table, /, **row: Any) -> None:
+        """Insert a whole row, or replace the one with its primary key."""
+        self.write(_upsert(table, self._database.engine.dialect.name), **row)
+
+
+@cache
+def _upsert(table: sa.Table, dialect: str) -> sa.Insert:
+    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
+    others = {each.name: insert.excluded[each.name] for each in table.c if not each.primary_key}
+    upsert: sa.Insert = insert.on_conflict_do_update(index_elements=table.primary_key, set_=others)
+    return upsert
 
 
 class Database:

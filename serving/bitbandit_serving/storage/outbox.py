@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from alembic.operations import Operations
 
 NO_ROUND = 0
+CLAIM_SECONDS = 3.0
 _SHOWN_REFUSALS = 100
 _KEPT_REFUSALS = 1000
 
@@ -40,6 +41,8 @@ class Entry:
     parts: bytes | None = None
     # For a round's frame.
     decided_at: float | None = None
+    # Whether it is the first of its lane, and no other replica will send it for now.
+    is_claimed: bool = False
 
     @property
     def messages(self) -> list[bytes]:
@@ -80,10 +83,10 @@ class Outbox:
             column("code", sa.Text, server_default="conflict"),
         )
         lane = matching(table, "peer", "handle")
-        names = [each.name for each in table.c if each.name != "id"]
-        self._insert = (
-            table.insert().values({n: sa.bindparam(n) for n in names}).returning(table.c.id)
-        )
+        given: dict[str, Any] = {each.name: sa.bindparam(each.name) for each in table.c[1:]}
+        until = sa.bindparam("until", type_=sa.Double)
+        given["claimed_until"] = sa.case((sa.exists().where(lane).correlate(None), 0), else_=until)
+        self._insert = table.insert().values(given).returning(table.c.id, table.c.claimed_until)
         fields = sa.select(
             table.c.id,
             table.c.round,
@@ -138,7 +141,7 @@ class Outbox:
         self._remove_unpromised = self._remove.where(table.c.promised == 0)
 
     def check_room(self, transaction: Transaction, lane: Lane) -> None:
-        if transaction.value(self._count, **lane._asdict()) >= MAX_QUEUED:
+        if transaction.value(self._count, peer=lane.peer, handle=lane.handle) >= MAX_QUEUED:
             raise Unavailable(f"{MAX_QUEUED} messages already wait for {lane.peer!r}")
 
     def put(
@@ -151,16 +154,27 @@ class Outbox:
         parts: Sequence[bytes] = (),
         promised: bool = False,
         decided_at: float | None = None,
-    ) -> int:
+        claim_at: float | None = None,
+    ) -> Entry:
+        """A caller who gives the time as `claim_at` must hand the entry to its courier."""
         transaction.begin_writing()
-        fields = {"round": round_number, "body": body, "bound_to": bound_to, "claimed_until": 0.0}
-        fields |= {"parts": joined(parts) or None, "decided_at": decided_at}
-        return int(
-            transaction.value(self._insert, **lane._asdict(), **fields, promised=int(promised))
+        ((entry_id, claimed_until),) = transaction.rows(
+            self._insert,
+            peer=lane.peer,
+            handle=lane.handle,
+            round=round_number,
+            body=body,
+            bound_to=bound_to,
+            promised=int(promised),
+            parts=(in_parts := joined(parts) or None),
+            decided_at=decided_at,
+            until=0.0 if claim_at is None else claim_at + CLAIM_SECONDS,
         )
+        told = promised, in_parts, decided_at, claimed_until > 0
+        return Entry(entry_id, lane, round_number, body, bound_to, *told)
 
     def first(self, transaction: Transaction, lane: Lane, most: int = 1) -> list[Entry]:
-        rows = transaction.rows(self._first, **lane._asdict(), most=most)
+        rows = transaction.rows(self._first, peer=lane.peer, handle=lane.handle, most=most)
         return [Entry(row[0], lane, *row[1:]) for row in rows]
 
     def first_for(self, transaction: Transaction, peer: str, most: int) -> list[Entry]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 
 from bitbandit_protocol.link.parts import Part, whole_of
-from bitbandit_serving.storage.database import Database, column, key, matching, updating
+from bitbandit_serving.storage.database import Database, column, key, matching
 
 if TYPE_CHECKING:
     from alembic.operations import Operations
@@ -17,8 +17,9 @@ class PartStore:
     """There are 256 keys, and a part replaces any in its place, so what is left over is bounded."""
 
     def __init__(self, tables: sa.MetaData) -> None:
-        table = sa.Table("parts", tables, key("key"), key("place"), column("data", sa.LargeBinary))
-        self._update, self._insert = updating(table, ("key", "place")), table.insert()
+        self.table = table = sa.Table(
+            "parts", tables, key("key"), key("place"), column("data", sa.LargeBinary)
+        )
         self._held = (
             sa.select(*table.c["place", "data"]).where(matching(table, "key")).order_by("place")
         )
@@ -28,7 +29,7 @@ class PartStore:
         """True if it made a whole. One that `receive` refuses is kept: it may only be too soon."""
         part = Part.read(frame)
         with database.transaction() as transaction:
-            transaction.put(self._update, self._insert, **asdict(part))
+            transaction.put(self.table, **asdict(part))
             held = transaction.rows(self._held, key=part.key)
         leading = [data for index, (place, data) in enumerate(held) if place == index]
         if whole := whole_of(part.key, leading):

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from bitbandit_protocol.link.rosters import Joiners, RosterMark
 from bitbandit_protocol.roster import Roster
-from bitbandit_serving.storage.database import Transaction, column, key, matching, updating
+from bitbandit_serving.storage.database import Transaction, column, key, matching
 
 if TYPE_CHECKING:
     from alembic.operations import Operations
@@ -26,7 +26,6 @@ class RosterStore:
             column("digest_before"),
             column("ids", sa.LargeBinary),
         )
-        self._update, self._insert = updating(table, _KEYS), table.insert()
         batches = sa.select(*table.c["size_before", "digest_before", "ids"])
         self._after = batches.where(
             matching(table, "handle", "generation"), table.c.size > sa.bindparam("size")
@@ -39,7 +38,7 @@ class RosterStore:
     def add(self, transaction: Transaction, joiners: Joiners) -> None:
         before = {"size_before": joiners.before.size, "digest_before": joiners.before.digest}
         place = {"handle": joiners.handle, **joiners.after._asdict()}
-        transaction.put(self._update, self._insert, **place, **before, ids=joiners.deflated)
+        transaction.put(self.table, **place, **before, ids=joiners.deflated)
 
     def reaching(
         self, transaction: Transaction, handle: int, mark: RosterMark, known: Roster | None

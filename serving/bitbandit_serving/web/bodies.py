@@ -4,13 +4,12 @@ Routes read their own bodies, so that a large one is parsed off the event loop.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 
 from bitbandit_protocol import limits
@@ -27,21 +26,16 @@ _BINARY_SCHEMA = {"schema": {"type": "string", "format": "binary"}}
 _MOST_JSON_VALUES = 3 * MAX_AGENTS
 
 
-async def body_chunks(request: Request) -> AsyncIterator[bytes]:
-    """A slow upload is waited for, and one that stalls is not."""
-    chunks = request.stream()
+async def next_chunk(request: Request) -> tuple[bytes, bool]:
+    """Some of the body, and whether more will come. Only an upload that stalls is given up."""
     try:
-        while chunk := await _within(limits.UPLOAD_PAUSE_SECONDS, anext(chunks)):
-            yield chunk
-    except ClientDisconnect:
-        raise Invalid("the connection closed before the body ended") from None
+        async with asyncio.timeout(limits.UPLOAD_PAUSE_SECONDS):
+            message = await request.receive()
     except TimeoutError:
         raise TimedOut(f"no more of the body came for {limits.UPLOAD_PAUSE_SECONDS} s") from None
-
-
-async def _within(seconds: float, chunk: Awaitable[bytes]) -> bytes:
-    async with asyncio.timeout(seconds):
-        return await chunk
+    if message["type"] == "http.disconnect":
+        raise Invalid("the connection closed before the body ended")
+    return message.get("body", b""), message.get("more_body", False)
 
 
 @dataclass(frozen=True)
@@ -51,16 +45,16 @@ class Body:
 
     @classmethod
     async def of(cls, request: Request, most_bytes: int = MAX_BODY_BYTES) -> "Body":
-        too_large = TooLarge(f"the body is over the limit of {most_bytes} bytes")
-        if int(request.headers.get("content-length", 0)) > most_bytes:
-            raise too_large
-        chunks, size = [], 0
-        async for chunk in body_chunks(request):
+        headers = dict(request.scope["headers"])
+        chunks, size, more = [], 0, True
+        while more and max(size, int(headers.get(b"content-length", 0))) <= most_bytes:
+            chunk, more = await next_chunk(request)
             chunks.append(chunk)
-            if (size := size + len(chunk)) > most_bytes:
-                raise too_large
-        media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-        return cls(media_type, b"".join(chunks))
+            size += len(chunk)
+        if more or size > most_bytes:
+            raise TooLarge(f"the body is over the limit of {most_bytes} bytes")
+        media_type = headers.get(b"content-type", b"").partition(b";")[0].decode("latin-1")
+        return cls(media_type.strip().lower(), b"".join(chunks))
 
     def parsed(self, model: type[Model]) -> Model:
         if self.media_type != JSON_TYPE and not self.media_type.endswith("+json"):

@@ -70,11 +70,13 @@ class Server:
         @app.get("/v1/link", tags=["link"])
         async def show_link() -> dict[str, Any]:
             """What waits for the other end and why, and what it refused for good."""
+            await self.courier.caught_up()
             return await self.workers.run(self.link_state)
 
         @app.get("/metrics", tags=["service"], response_class=PlainTextResponse)
         async def show_metrics() -> Response:
             """For Prometheus."""
+            await self.courier.caught_up()
             traffic = self.socket_meter.traffic()
             text = await self.workers.run(
                 lambda: self.metrics.text(traffic, self.link_state()["peers"])
