@@ -65,13 +65,9 @@ class Crosses:
         return left
 
     def _fit(self) -> None:
-        agreement, pairs, noise = self._tests
-        proven = agreement - _CONVINCING_ERRORS * np.sqrt(noise)
-        self._variances = (proven / (pairs + 1e-9)).clip(0, 0.5).astype(np.float32)
+        self._variances = _proven_variances(self._tests)
 
     def add_effects(self, keys: Keys, live: Integers, means: Floats, variances: Floats) -> None:
-        # The kernel is called even with nothing to add, so that the warm-up compiles it.
-        means = means if self._variances.any() else means[:0]
         _add_effects(self._owners, self._cells, self._variances, keys, live, means, variances)
 
     def snapshot(self) -> Snapshot:
@@ -86,6 +82,16 @@ class Crosses:
         self._owners[slots], self._cells[slots, :, : cells.shape[2]] = owners[order], cells[order]
         self._tests = snapshot["tests"].copy()
         self._fit()
+
+
+@kernel
+def _proven_variances(tests: Floats) -> Floats:
+    """By group: how much its slots' effects vary, as far as its test proves."""
+    variances = np.empty(_GROUPS, float32)
+    for group in range(_GROUPS):
+        proven = tests[_AGREEMENT, group] - _CONVINCING_ERRORS * np.sqrt(tests[_NOISE, group])
+        variances[group] = min(0.5, max(0.0, proven / (tests[_PAIRS, group] + 1e-9)))
+    return variances
 
 
 @inlined
@@ -125,6 +131,8 @@ def _add_effects(
     variances: Floats,
 ) -> None:
     """Many contexts share a slot, so its effects and doubts are worked out once, into `known`."""
+    if not priors.any():
+        return
     most, count = keys[3].shape[1] + _PAIRED_FEATURES**2, len(live)
     groups, slot_keys, found = (
         np.empty(most, np.int64),

@@ -86,6 +86,8 @@ class PooledLearner(PooledTable):
         return super().memory_bytes() + modelled
 
     def newcomers(self, contexts: ContextTable) -> set[Hashable]:
+        if not isinstance(contexts.given, list):
+            return set()
         if contexts.has_objects:
             contexts = contexts.take((~contexts.is_object).nonzero()[0])
         return super().newcomers(contexts)
@@ -123,8 +125,9 @@ class PooledLearner(PooledTable):
         if forgot:
             self._note_change(evidence.round, len(evidence.table))
         rows = self._admitted(evidence)
-        self._measure_straying(rows.take(evidence.contexts), evidence, means)
-        self._learn_rows(rows[rows > 0], evidence.of_rows(rows > 0))
+        if np.count_nonzero(has_row := rows > 0):
+            self._measure_straying(rows.take(evidence.contexts), evidence, means)
+            self._learn_rows(rows[has_row], evidence.of_rows(has_row))
 
     def _admitted(self, evidence: Evidence) -> Integers:
         """Each object's row, made now if it has earned one, or 0."""

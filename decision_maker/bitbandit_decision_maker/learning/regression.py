@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bitbandit_decision_maker.kernels import kernel
+from bitbandit_decision_maker.learning import ridge
 from bitbandit_decision_maker.learning.design import Design
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.learning.fading import Fading
@@ -15,8 +16,6 @@ from bitbandit_decision_maker.request.features import Features
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.limits import MAX_CELLS, MAX_TERMS
 
-# The prior's precision on each weight, with features and rewards in standard units.
-_RIDGE = 2.0
 # With many weights, draws must be narrower still than a table's.
 NARROWING = 0.2
 # Far outside anything seen, a feature must not overflow an encoder's float32.
@@ -25,9 +24,9 @@ _PRODUCTS_AT_ONCE = 2**16
 
 
 class _Fit(NamedTuple):
-    """`standardiser` takes a row of the design to standard units. The rest are by action."""
+    """From `ridge.standard_units` and `ridge.posterior`."""
 
-    standardiser: Floats
+    units: Floats
     weights: Floats
     covariances: Floats
 
@@ -90,25 +89,17 @@ class Regression:
 
     def _fitted(self) -> _Fit:
         if self._fit is None:
-            overall, identity = self._products.sum(axis=0), np.eye(self.design.width)
-            overall /= max(overall[0, 0], 1e-300)
-            standardiser, quantities = identity.copy(), list(self.design.origins)
-            means = overall[0, quantities]
-            variances = overall[quantities, quantities] - means**2
-            # A feature that has not varied yet has nothing to say.
-            scales = np.where(variances > 1e-9 * means**2, np.maximum(variances, 1e-300) ** -0.5, 0)
-            standardiser[quantities, quantities] = scales
-            standardiser[0, quantities] = -means * scales
-            precisions = standardiser.T @ self._products @ standardiser + _RIDGE * identity
-            moments = (self._moments - self.scale.mean * self._products[:, 0]) @ standardiser
-            covariances = np.linalg.inv(precisions)
-            weights = (covariances @ moments[:, :, None])[:, :, 0] / self.scale.deviation
-            self._fit = _Fit(standardiser, weights, covariances)
+            units = ridge.standard_units(self._products, np.fromiter(self.design.origins, np.int64))
+            sums, scale = (self._products, self._moments), self.scale
+            self._fit = _Fit(units, *ridge.posterior(*sums, units, scale.mean, scale.deviation))
         return self._fit
 
     def rows(self, features: Features) -> Floats:
         """Context by column of the design, in standard units."""
-        return self.design.matrix(features) @ self._fitted().standardiser
+        rows, units = self.design.matrix(features), self._fitted().units
+        rows *= units[0]
+        rows += units[1]
+        return rows
 
     def preferences(self) -> Floats:
         """Action by column: the weights, less what all actions have in common."""
@@ -130,9 +121,7 @@ class Regression:
         for start in range(0, len(rows), step := max(64, _PRODUCTS_AT_ONCE // pairs.shape[1])):
             part = slice(start, start + step)
             np.matmul(_pair_products(rows[part]).T, pairs.T, out=variances[part])
-        means = rows @ fit.weights[live].T
-        means.clip(-_FARTHEST, _FARTHEST, out=means)
-        return means.astype(np.float32), variances.clip(0, _FARTHEST**2, out=variances)
+        return _within_reach(rows @ fit.weights.take(live, axis=0).T, variances), variances
 
     def snapshot(self) -> Snapshot:
         return {
@@ -181,6 +170,17 @@ def _own_means(rows: Floats, weights: Floats, contexts: Integers, actions: Integ
             mean += rows[contexts[entry], column] * weights[actions[entry], column]
         means[entry] = min(_FARTHEST, max(-_FARTHEST, mean))
     return means
+
+
+@kernel
+def _within_reach(means: Floats, variances: Floats) -> Floats:
+    """Limits both. Returns the means as float32, and changes the variances in place."""
+    limited = np.empty_like(variances)
+    given, out, spreads = means.reshape(-1), limited.reshape(-1), variances.reshape(-1)
+    for cell in range(len(given)):
+        out[cell] = min(_FARTHEST, max(-_FARTHEST, given[cell]))
+        spreads[cell] = min(np.float32(_FARTHEST**2), max(np.float32(0), spreads[cell]))
+    return limited
 
 
 @kernel
