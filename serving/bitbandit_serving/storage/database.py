@@ -23,6 +23,7 @@ _CONNECT_SECONDS = 3
 _SLOWEST_BYTES_PER_SECOND = 10e6
 # After PostgreSQL fails to answer, calls fail at once for this long, so that queues drain.
 _REST_SECONDS = 1.0
+_RUNS_BEFORE_PREPARING = 5
 _TOUCH = STAMP.update().values(syncs=STAMP.c.syncs + 1)
 _COMMIT_WITHOUT_WAITING = sa.text("SET LOCAL synchronous_commit = off")
 _SCHEMA_LOCK = sa.select(sa.func.pg_advisory_xact_lock(0xB17BA2D17))
@@ -249,6 +250,9 @@ class Database:
             pooled = self.engine.raw_connection()
             connection = pooled.driver_connection
             pooled.detach()
+            if self.shared:
+                with self.timed(connection, _CALL_SECONDS):
+                    _prepare_if_direct(connection)
             return connection
 
     def sync(self) -> None:
@@ -279,13 +283,23 @@ def sqlite_address(data_dir: Path, service: str) -> sa.URL:
 
 def _open_postgresql(address: sa.URL) -> sa.Engine:
     try:
-        # Prepared statements would collide behind PgBouncer, which shares sessions between clients.
         options = {"prepare_threshold": None, "connect_timeout": _CONNECT_SECONDS}
         return sa.create_engine(address, poolclass=sa.NullPool, connect_args=options)
     except ImportError:
         raise Invalid(
             'PostgreSQL needs the psycopg driver: pip install ".[postgres]" in the source folder'
         ) from None
+
+
+def _prepare_if_direct(connection: Any) -> None:
+    """Prepared statements halve the server's work, but would collide behind PgBouncer.
+
+    A pooler shares sessions between its clients, and so gives each a made-up process id.
+    """
+    (process_id,) = connection.execute("SELECT pg_backend_pid()").fetchone()
+    connection.commit()
+    if process_id == connection.info.backend_pid:
+        connection.prepare_threshold = _RUNS_BEFORE_PREPARING
 
 
 def _address(url: str) -> sa.URL:
