@@ -23,7 +23,7 @@ _LOYALTY = 1.2
 _REDRAWS = 2
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Steadiness:
     """`stay` is the chance that a context lasts another round. `key` is the same in every round."""
 

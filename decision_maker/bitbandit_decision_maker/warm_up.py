@@ -22,6 +22,7 @@ def warm_up() -> None:
             for name, scheme in BUILT_IN.schemes.items()
         ),
         *({"learner": name} for name in BUILT_IN.learners),
+        {"learner": "pooled", "half_life_rounds": 10},
     ]
     numbers = np.arange(1100) % 7
     plays = [(choice, Contexts.checked(numbers)) for choice in choices]

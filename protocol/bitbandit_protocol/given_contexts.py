@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from bitbandit_protocol.arrays import Floats
@@ -83,6 +85,13 @@ def is_plain(values: list[Any]) -> bool:
 
 def plain_exclude(given: Iterable[Any]) -> list[Any]:
     """Names for all agents, or a list of names for each."""
+    if type(given) is list and set(map(type, given)) == {list}:
+        # In bulk, which is quick, but cannot say where a fault is.
+        with suppress(Invalid):
+            names = as_names(listed := list(chain.from_iterable(given)), "exclude")
+            if set(map(type, listed)) <= {str}:
+                return given
+            return list(map(list, map(partial(islice, iter(names)), map(len, given))))
     values = plain(given, "exclude")
     if not isinstance(values, list):
         raise Invalid("exclude must be a list of actions, or such a list for each agent")

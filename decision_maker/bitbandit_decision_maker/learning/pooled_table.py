@@ -111,9 +111,10 @@ class PooledTable(TabularLearner):
         self.changes = [*self.changes[1 - _KEPT_CHANGES :], [round_number, contexts]]
 
     def _rescale(self, rows: Integers, factors: Floats) -> None:
-        self._pool -= pooling.pooled_sums(self.table[rows])
+        rows = rows.astype(np.int32, copy=False)
+        self._pool -= pooling.pooled_sums(self.table, rows)
         super()._rescale(rows, factors)
-        self._pool += pooling.pooled_sums(self.table[rows])
+        self._pool += pooling.pooled_sums(self.table, rows)
 
     def _units(self) -> pooling.Units:
         """What a posterior's 0 and 1 stand for, about the scale's origin."""
@@ -200,7 +201,7 @@ class PooledTable(TabularLearner):
         super().restore(snapshot)
         used, self._pool = len(self.row_of) + 1, snapshot["pool"]
         if len(self.row_of) < len(snapshot["names"]):
-            self._pool = pooling.pooled_sums(self.table[:used])
+            self._pool = pooling.pooled_sums(self.table, np.arange(used, dtype=np.int32))
         self.changes = snapshot.get("changes", [])
         self._watches[:] = self._forgotten_through[:] = 0
         self._watches[:used] = snapshot.get("watches", 0)

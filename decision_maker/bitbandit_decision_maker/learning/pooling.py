@@ -59,10 +59,17 @@ def add_pooled(
             pool[level, SUMS, action] += cell[SUMS, action] * after - total * before
 
 
-def pooled_sums(cells: Floats) -> Floats:
-    """What some rows of the table add to the pool."""
-    sums = [(cells[:, :2] / (cells[:, :1] + weight)).sum(axis=0) for weight in PRIOR_WEIGHTS]
-    return np.array(sums)
+@kernel
+def pooled_sums(table: Floats, rows: Integers) -> Floats:
+    """What these rows of the table add to the pool."""
+    sums = np.zeros((len(PRIOR_WEIGHTS), 2, table.shape[2]))
+    for row in rows:
+        for level, weight in enumerate(PRIOR_WEIGHTS):
+            for action in range(table.shape[2]):
+                share = 1 / (table[row, PULLS, action] + weight)
+                sums[level, PULLS, action] += table[row, PULLS, action] * share
+                sums[level, SUMS, action] += table[row, SUMS, action] * share
+    return sums
 
 
 @kernel

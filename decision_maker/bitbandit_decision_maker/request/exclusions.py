@@ -26,9 +26,10 @@ class Exclusions:
         if values and isinstance(values[0], list):
             if len(values) != agents:
                 raise Invalid(f"exclude has {len(values)} lists for {agents} agents")
-            lists, of_agent = factorise([tuple(sorted(set(each))) for each in values])
+            as_given, of_agent = factorise(list(map(tuple, values)))
+            lists, of_given = factorise([tuple(sorted(set(each))) for each in as_given])
             if len(lists) > 1:
-                return cls(lists, of_agent)
+                return cls(lists, of_given.take(of_agent))
             values = values[0]
         return cls([tuple(sorted(set(values)))]) if values else None
 

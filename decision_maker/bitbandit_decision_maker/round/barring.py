@@ -113,7 +113,9 @@ class Barring:
                 alike[values, tuple(map(type, values))].append(row)
             for (values, _), own in alike.items():
                 for ours, rule in rules.get(tuple(map(_loosely, values)), ()):
-                    mask[own] |= self._table[rule] & _agree(ours, values, bool(vocabulary))
+                    if _agree(ours, values, bool(vocabulary)):
+                        # A list as an index costs several times as much as a number.
+                        mask[own if len(own) > 1 else own[0]] |= self._table[rule]
 
         for features, rules in self._by_features.items():
             columns = zip(*map(column, features), strict=True) if features else [()] * len(mask)

@@ -127,7 +127,8 @@ class Code(NamedTuple):
 
     def starts(self, symbols: int) -> Integers:
         """For each of these symbols, where its table starts in `laid_out`."""
-        return np.resize([0, *accumulate(map(len, self.tables[:-1]))], symbols)
+        starts = np.array([[0, *accumulate(map(len, self.tables[:-1]))]], np.int32)
+        return starts.repeat(symbols // len(self.tables) + 1, axis=0).ravel()[:symbols]
 
 
 def write_symbols(symbols: Integers, code: Code, allowance_bytes: int) -> tuple[bytes, int]:

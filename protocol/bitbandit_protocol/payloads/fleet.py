@@ -9,6 +9,7 @@ import numpy as np
 
 from bitbandit_protocol.arrays import Flags, Integers
 from bitbandit_protocol.codes.bits import BitReader
+from bitbandit_protocol.codes.compilable import compilable
 from bitbandit_protocol.codes.randomness import SCALE
 from bitbandit_protocol.limits import MAX_IDS
 from bitbandit_protocol.link.rosters import RosterMark
@@ -22,7 +23,7 @@ _STEPS_MARGIN = 3, 2
 _HEAD = struct.Struct(">BHQIII")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Fleet:
     """Each agent has a slot: its position in the round, or its place in the roster of ids."""
 
@@ -60,23 +61,25 @@ class Fleet:
         """The cluster of each of the round's agents."""
         return self.clusters if self.slots is None else self.clusters.take(self.slots)
 
-    def after(self, standing: Integers, changed: int | None = None) -> Self:
+    def after(
+        self, standing: Integers, changed: int | None = None, level: int | None = None
+    ) -> Self:
         """`changed` is how many agents count as having changed, if not just those who did."""
-        moved, count = (standing != self.standing).nonzero()[0], self.steps.action_count
-        old, new = self.standing.take(moved), standing.take(moved)
-        steps = self.steps.after(((new - old) % count)[np.maximum(old, new) < count])
-        changed = len(moved) if changed is None else changed
+        standing = standing.astype(np.int32, copy=False)
+        clusters: Integers = standing
+        moved, turns = _changes(self.standing, standing, self.steps.action_count)
+        steps, changed = self.steps.after(turns), moved if changed is None else changed
         blend = HALF_WAY_AGENTS * self.changing + SCALE * changed
         changing = min(SCALE - 1, blend // (HALF_WAY_AGENTS + len(standing)))
-        clusters: Integers = standing.astype(np.int32, copy=False)
         if self.slots is not None:
             (clusters := self.clusters.copy())[self.slots] = standing
-        return replace(self, clusters=clusters, steps=steps, changing=changing)
+        level = self.level if level is None else level
+        return type(self)(clusters, steps, self.members, self.roster, level, changing)
 
     def goes_by_steps(self, marginal: Marginal) -> bool:
         """Whether a new action is easier to guess from the last, as when actions are levels."""
-        steps, actions = self.steps.frequencies, marginal.frequencies
-        return bool(steps @ steps * _STEPS_MARGIN[1] > actions @ actions * _STEPS_MARGIN[0])
+        steps, actions = _coincidences(self.steps.bounds), _coincidences(marginal.bounds)
+        return steps * _STEPS_MARGIN[1] > actions * _STEPS_MARGIN[0]
 
     @cached_property
     def bases(self) -> Integers:
@@ -103,6 +106,20 @@ class Fleet:
         if (entries >> 1 > action_count + 1).any() or (members.any() and not roster):
             raise reader.malformed("its fleet has an entry out of range")
         return cls(entries >> 1, steps, members if roster else None, roster, level, changing)
+
+
+@compilable
+def _changes(old: Integers, new: Integers, action_count: int) -> tuple[int, Integers]:
+    """How many agents changed, and by how many places each went from one action to another."""
+    moved = (new != old).nonzero()[0]
+    old, new = old[moved], new[moved]
+    return len(moved), ((new - old) % action_count)[np.maximum(old, new) < action_count]
+
+
+@compilable
+def _coincidences(bounds: Integers) -> int:
+    """The chance that two draws are equal, in parts of SCALE squared."""
+    return int(((bounds[1:] - bounds[:-1]) ** 2).sum())
 
 
 def _entry_type(action_count: int) -> np.dtype[np.unsignedinteger]:

@@ -4,7 +4,6 @@ A move is three range-coded symbols: the high and the low part of the gap since 
 the new cluster. Gaps are taken to be geometric, with a mean that the mode's level sets.
 """
 
-from dataclasses import replace
 from functools import cache
 from itertools import accumulate, pairwise, product
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bitbandit_protocol.arrays import Integers
+from bitbandit_protocol.codes.compilable import compilable
 from bitbandit_protocol.codes.randomness import SCALE, Purpose
 from bitbandit_protocol.codes.range_code import (
     Code,
@@ -81,10 +81,11 @@ def cluster_code(shared: SharedRound, table: Table) -> tuple[Integers, Integers]
     """The bounds of a move's last symbol, and the action that each agent's symbols count from."""
     fleet = cited_fleet(shared)
     if table == Table.TRACKED and fleet.goes_by_steps(cited_shares(shared).marginal):
-        return floored_bounds(np.append(fleet.steps.weights, 0)), fleet.bases
+        return floored_bounds(np.concatenate((fleet.steps.weights, [0]))), fleet.bases
     return bounds_of(shared, table), np.zeros(shared.agents, np.int32)
 
 
+@compilable
 def _turned(symbols: Integers, places: Integers, action_count: int) -> Integers:
     return np.where(symbols < action_count, (symbols + places) % action_count, symbols)
 
@@ -95,17 +96,36 @@ def _code(shared: SharedRound, mode: MoveMode, bounds: Integers) -> Code:
     return Code(tables, intervals(cited_fleet(shared).level)[mode], END_PARTS, has_end=True)
 
 
+@compilable
+def _symbols(
+    places: Integers, clusters: Integers, bases: Integers, shift: int, action_count: int
+) -> Integers:
+    """Three for each move: its gap's high part, the low part, and its cluster. Then the end."""
+    symbols, gaps = np.zeros(3 * len(places) + 1, np.int32), places.copy()
+    gaps[1:] -= places[:-1] + 1
+    symbols[:-1:3], symbols[1::3] = (gaps >> shift) + 1, gaps & (1 << shift) - 1
+    symbols[2::3] = _turned(clusters, -bases, action_count)
+    return symbols
+
+
+@compilable
+def _places(symbols: Integers, shift: int) -> Integers:
+    whole = symbols[: len(symbols) // 3 * 3].astype(np.int64)
+    places: Integers = ((whole[::3] - 1 << shift) + whole[1::3] + 1).cumsum() - 1
+    return places
+
+
 def write_moves(shared: SharedRound, mode: MoveMode, places: Integers, clusters: Integers) -> bytes:
     """`places` rise, in `agent_order`. The last moves are left out if they do not fit."""
     (bounds, bases), shift = cluster_code(shared, mode.table), low_bits(mode.level)
-    code, gaps = _code(shared, mode, bounds), np.diff(places, prepend=-1) - 1
-    symbols = _turned(clusters, -bases[agent_order(shared).take(places)], shared.action_count)
-    moves = np.column_stack(((gaps >> shift) + 1, gaps & (1 << shift) - 1, symbols))
+    places, clusters = places.astype(np.int32), clusters.astype(np.int32)
+    own_bases, code = bases.take(agent_order(shared).take(places)), _code(shared, mode, bounds)
+    symbols = _symbols(places, clusters, own_bases, shift, shared.action_count)
     while True:
-        payload, written = write_symbols(np.append(moves, 0), code, shared.allowance_bytes)
-        if written >= moves.size:
+        payload, written = write_symbols(symbols, code, shared.allowance_bytes)
+        if written >= len(symbols) - 1:
             return payload
-        moves = moves[: written // 3]
+        symbols = np.append(symbols[: written // 3 * 3], 0)
 
 
 def read_moves(shared: SharedRound, payload: bytes) -> Decoded:
@@ -113,12 +133,13 @@ def read_moves(shared: SharedRound, payload: bytes) -> Decoded:
     mode = next(mode for mode, each in intervals(fleet.level).items() if point < each.stop)
     (bounds, bases), full = cluster_code(shared, mode.table), len(payload) == shared.allowance_bytes
     symbols = read_symbols(payload, _code(shared, mode, bounds), 3 * shared.agents, full)
-    highs, lows, moved = symbols[: len(symbols) // 3 * 3].reshape(-1, 3).T
-    places = ((highs - 1 << low_bits(mode.level)) + lows + 1).cumsum() - 1
+    places = _places(symbols, low_bits(mode.level))
     if len(places) and places[-1] >= shared.agents:
         raise Invalid(f"the frame is malformed: it moves an agent past the {shared.agents}th")
     clusters, agents = fleet.standing.copy(), agent_order(shared).take(places)
-    clusters[agents] = moved = _turned(moved, bases[agents], shared.action_count)
+    clusters[agents] = moved = _turned(
+        symbols[2::3].copy(), bases.take(agents), shared.action_count
+    )
     actions = shares.sample(clusters, shared.key(Purpose.SAMPLE))
-    fleet = replace(fleet.after(actions if mode.pins else clusters, len(moved)), level=mode.level)
+    fleet = fleet.after(actions if mode.pins else clusters, len(moved), mode.level)
     return Decoded(actions, shares.after(moved), clusters, shares, fleet=fleet)

@@ -29,7 +29,7 @@ _PRIOR_AGENTS = 8
 _MOST_COST = 1e4
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Keeping:
     """A change must clear a hurdle. It is added to the score of every choice that is no change."""
 

@@ -42,7 +42,7 @@ _END_BITS = math.log2(SCALE / END_PARTS)
 
 
 def _lengths(bounds: Integers) -> Floats:
-    lengths: Floats = SCALE_BITS - np.log2(np.diff(bounds))
+    lengths: Floats = SCALE_BITS - np.log2(bounds[1:] - bounds[:-1])
     return lengths
 
 
