@@ -50,20 +50,22 @@ class Scores:
         self.draws[chosen] = random.permuted(self.draws[chosen], axis=1)
 
     def best_actions(self, agents: int) -> Integers:
-        return _best_columns(self.draws, self.group_of_agent[:agents])
+        return best_columns(self.draws, self.group_of_agent[:agents])
 
 
 @kernel
-def _best_columns(draws: Floats, groups: Integers) -> Integers:
+def best_columns(draws: Floats, groups: Integers) -> Integers:
     """`argmax(axis=1)[groups]`, which NumPy is slow at for short rows."""
-    best = np.empty(len(draws), np.int32)
-    for group in range(len(draws)):
+    is_sample = len(groups) < len(draws)
+    best = np.empty(min(len(groups), len(draws)), np.int32)
+    for row in range(len(best)):
+        group = np.uint64(groups[row] if is_sample else row)
         top, place = draws[group, 0], 0
         for action in range(1, draws.shape[1]):
             value = draws[group, action]
             place, top = action if value > top else place, max(top, value)
-        best[group] = place
-    return best[groups]
+        best[row] = place
+    return best if is_sample else best[groups]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,15 @@ import numpy as np
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_decision_maker.round.lift import Lift
 from bitbandit_decision_maker.round.outage import Reporting
-from bitbandit_decision_maker.round.outcome import LEFT_OUT, OVER, ROUNDED, TALLY, TAUGHT, Outcome
+from bitbandit_decision_maker.round.outcome import (
+    LEFT_OUT,
+    OVER,
+    ROUNDED,
+    TALLY,
+    TAUGHT,
+    Outcome,
+    total,
+)
 from bitbandit_decision_maker.round.record import Round
 from bitbandit_protocol.arrays import Flags, Floats
 from bitbandit_protocol.errors import Invalid
@@ -88,7 +96,7 @@ class Ledger:
         record.settled, record.due_at = True, None
         self.reporting.count_settled(len(rewards), len(rewards))
         self.rewards_counted += len(rewards)
-        self.reward_sum += float(np.add.reduce(rewards))
+        self.reward_sum += total(rewards)
         return [self._evidence(record, rewards)]
 
     def settle(self, record: Round, settings: Settings) -> list[Evidence]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from bitbandit_decision_maker.kernels import exact_kernel
 from bitbandit_protocol.arrays import Flags, Floats, Integers
 from bitbandit_protocol.link.budgeted import Totals
 
@@ -12,6 +13,7 @@ from bitbandit_protocol.link.budgeted import Totals
 OVER, TAUGHT, ROUNDED, LEFT_OUT = (np.uint8(1 << place) for place in range(4))
 # The key in `Outcome.exact` of the rewards that came too late for the budget.
 TALLY = -1
+_SUMMED_AT_ONCE = 256
 
 
 @dataclass(slots=True)
@@ -51,7 +53,7 @@ class Outcome:
             unknown |= self.has(ROUNDED)
         if np.count_nonzero(unknown):
             values = values[~unknown]
-        return sum(self.exact.values(), Totals(len(values), float(values.sum())))
+        return sum(self.exact.values(), Totals(len(values), total(values)))
 
     @property
     def default_count(self) -> int:
@@ -73,3 +75,12 @@ class Outcome:
     def counted(self) -> Totals:
         defaults = self.default_count
         return self.given + Totals(defaults, defaults * (self.default or 0))
+
+
+@exact_kernel
+def total(rewards: Floats) -> float:
+    """A block at a time, so that a long sum loses little to rounding."""
+    whole = 0.0
+    for start in range(0, len(rewards), _SUMMED_AT_ONCE):
+        whole += rewards[start : start + _SUMMED_AT_ONCE].sum()
+    return whole

@@ -1,7 +1,6 @@
 """A marginal over actions that follows what was played, at no cost in bits."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -34,9 +33,10 @@ def _blended(weights: Integers, actions: Integers, weight: int) -> Integers:
     return blend // int(HALF_WAY_AGENTS + played.sum())
 
 
-@dataclass(eq=False)
+@dataclass(slots=True, eq=False)
 class Marginal:
     weights: Integers
+    _bounds: Integers | None = None
 
     @classmethod
     def uniform(cls, action_count: int) -> Self:
@@ -46,9 +46,11 @@ class Marginal:
     def action_count(self) -> int:
         return len(self.weights)
 
-    @cached_property
+    @property
     def bounds(self) -> Integers:
-        return floored_bounds(self.weights)
+        if self._bounds is None:
+            self._bounds = floored_bounds(self.weights)
+        return self._bounds
 
     @property
     def table(self) -> Integers:

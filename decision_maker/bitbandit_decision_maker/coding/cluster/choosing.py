@@ -76,7 +76,7 @@ def chosen_clusters(
     room = _room_bits(allowance_bytes, agents, table, is_cut and samples)
     clusters = assign(choices, groups, lengths, room, low, high)
     if is_cut and not samples:
-        indexed = room / lengths[clusters].sum()
+        indexed = room / lengths.astype(np.float64)[clusters].sum()
         if indexed < 1 and means[rest] - means[-1] > _STANDS_OUT * gain:
             leaning = _leaning(lengths, rest, indexed**_LEAN)
             clusters = assign(choices, groups, leaning, room, low, high)

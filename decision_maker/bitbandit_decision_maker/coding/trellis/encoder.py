@@ -11,7 +11,7 @@ from bitbandit_decision_maker.coding.fleet.keeping import Keeping
 from bitbandit_decision_maker.coding.scheme import Encoded, EncoderInput, Scheme
 from bitbandit_decision_maker.coding.trellis.viterbi import HeldActions, best_path
 from bitbandit_decision_maker.kernels import kernel
-from bitbandit_decision_maker.scores import Scores
+from bitbandit_decision_maker.scores import Scores, best_columns
 from bitbandit_protocol.arrays import Floats, Integers
 from bitbandit_protocol.codes.randomness import SCALE_BITS
 from bitbandit_protocol.link.frames import Kind
@@ -72,18 +72,14 @@ def _path(shared: SharedRound, draws: Floats, groups: Integers, kept: HeldAction
 
 
 def _may_be_exact(shared: SharedRound, scores: Scores) -> bool:
-    """A large round need not be searched if a sample's indices are far too long."""
-    if (
-        shared.agents < 4 * _SAMPLED_AGENTS
-        or raw_bytes(shared.agents, shared.action_count) <= shared.allowance_bytes
-    ):
+    """The wanted actions need not be found if a sample's indices are far too long."""
+    agents, groups = shared.agents, scores.group_of_agent
+    if raw_bytes(agents, shared.action_count) <= shared.allowance_bytes:
         return True
-    groups = scores.group_of_agent.take(agent_order(shared)[:_SAMPLED_AGENTS])
-    lengths = lengths_in(cited_shares(shared).named.bounds, float(SCALE_BITS)).take(
-        scores.draws[groups].argmax(axis=1)
-    )
-    least_bits = lengths.mean() - _SURE_ERRORS * lengths.std() / _SAMPLED_AGENTS**0.5
-    return bool(least_bits * shared.agents <= 8 * shared.allowance_bytes)
+    if agents > _SAMPLED_AGENTS:
+        groups = groups.take(agent_order(shared)[:_SAMPLED_AGENTS])
+    weights = cited_shares(shared).named.weights
+    return _least_index_bits(weights, scores.draws, groups, agents) <= 8 * shared.allowance_bytes
 
 
 def _exact(shared: SharedRound, wanted: Integers) -> Encoded | None:
@@ -95,6 +91,14 @@ def _exact(shared: SharedRound, wanted: Integers) -> Encoded | None:
         if written == shared.agents and len(payload) <= room:
             return Encoded(Kind.CLUSTER, payload)
     return Encoded(Kind.RAW, write_raw(shared, wanted)) if raw_size == room else None
+
+
+@kernel
+def _least_index_bits(weights: Integers, draws: Floats, groups: Integers, agents: int) -> float:
+    """A sure lower bound for all the agents, from a sample of their `groups`."""
+    lengths = lengths_in(floored_bounds(weights), float(SCALE_BITS))[best_columns(draws, groups)]
+    error = lengths.std() * np.sqrt((agents - len(groups)) / (agents * len(groups)))
+    return float((lengths.mean() - _SURE_ERRORS * error) * agents)
 
 
 @kernel
