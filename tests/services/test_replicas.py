@@ -13,9 +13,13 @@ import sqlalchemy as sa
 
 from bitbandit.processes import ServiceProcess, free_ports, local_url
 from bitbandit.relay import Relay
+from bitbandit_decision_maker.request.round_request import RoundRequest
+from bitbandit_decision_maker.store.endpoint import DecisionMaker
 from bitbandit_decision_maker.store.migrations import SCHEMA
 from bitbandit_protocol.errors import Invalid
+from bitbandit_protocol.link.tags import LinkKey
 from bitbandit_protocol.rest.imports import packed_cells
+from bitbandit_protocol.rest.settings import Settings
 from bitbandit_serving.storage.database import Database
 from tests.postgres import on_server, throwaway_database
 from tests.rig import Rig, assert_problem, eventually, kill, restart
@@ -142,6 +146,32 @@ def test_a_change_an_import_and_a_deletion_on_one_replica_are_seen_by_the_other(
     first.create(name=path.rpartition("/")[2], actions=["z"])
     assert second.decide(path, CONTEXTS)["round"] == 1
     assert second.actions(path, 1) == ["z"] * 20
+
+    # This time the second replica is not asked in between, and still holds the old bandit.
+    assert first.decision_maker.delete(path).status_code == 204
+    first.create(name=path.rpartition("/")[2], actions=["w"])
+    assert second.decide(path, CONTEXTS)["round"] == 1
+    assert second.actions(path, 1) == ["w"] * 20
+
+
+def test_a_new_entry_is_claimed_only_if_it_is_first_and_then_by_nobody_else(tmp_path):
+    with throwaway_database() as url:
+        end = DecisionMaker(tmp_path, ["default"], LinkKey(b""), url)
+        end.create("x", Settings.checked({"actions": [0, 1], "bits_per_agent": 1}), 0)
+        request = RoundRequest.checked([0] * 20)
+        behind_the_setup = end.decide("x", request, None, 100).entry
+        while entry := end.next_entry(lane := behind_the_setup.lane):
+            end.next_entry(lane, entry)
+        first, second = (end.decide("x", request, None, 100).entry for _ in range(2))
+        assert [each.is_claimed for each in (behind_the_setup, first, second)] == [
+            False,
+            True,
+            False,
+        ]
+        assert not end.next_entry(lane, claim_at=102).is_claimed
+        assert end.next_entry(lane, claim_at=104) == first
+        assert end.next_entry(lane, first, claim_at=104) == replace(second, is_claimed=True)
+        end.database.close()
 
 
 def test_replicas_go_on_after_the_database_drops_their_connections(replicas):

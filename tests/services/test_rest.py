@@ -139,3 +139,28 @@ def test_an_idempotency_key_gives_the_same_reply(rig):
     assert rig.decide(path, [1, 2], **key) == rig.decide(path, [1, 2], **key)
     assert "another body" in rig.decide(path, [2, 1], 422, **key)["detail"]
     assert rig.show(path)["rounds"] == 1
+
+
+@pytest.mark.parametrize(
+    ("end", "method", "tail", "headers", "cause"),
+    [
+        ("decision_maker", "POST", "?with_frame=perhaps", {}, "with_frame: "),
+        ("decision_maker", "POST", "", {"Idempotency-Key": "k" * 300}, "idempotency-key: "),
+        ("decision_maker", "POST", "/one/rewards", {}, "number: "),
+        ("controller", "GET", "/first", {}, "number: "),
+        ("controller", "GET", "/1?wait=-1", {}, "wait: "),
+        ("controller", "POST", f"/{2**70}/rewards", {}, "number: "),
+    ],
+)
+def test_a_bad_parameter_of_a_rounds_call_is_named(rig, end, method, tail, headers, cause):
+    url, body = f"{rig.create()}/rounds{tail}", {"contexts": ["a"]}
+    assert_problem(getattr(rig, end).request(method, url, headers=headers, json=body), 422, cause)
+
+
+def test_what_a_reply_calls_delivered_is_never_shown_as_queued(rig):
+    path = rig.create()
+    for number in range(1, 40):
+        assert rig.decide(path, ["a"] * 20)["delivered"]
+        assert rig.show(f"{path}/rounds/{number}")["delivered"]
+        assert rig.reward(path, number, [1] * 20).status_code == 200
+        assert rig.controller.get("/v1/link").json()["peers"]["decision-maker"]["queued"] == 0

@@ -20,6 +20,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from bitbandit import Client, Unavailable
 from bitbandit.cli.main import main
 from bitbandit.processes import ServiceProcess, free_ports, local_url
 from bitbandit.relay import Relay
@@ -217,6 +218,18 @@ def test_under_tls_the_meter_still_equals_the_relay(locked):
     assert locked.metered()[1] > 300
     with pytest.raises(httpx.TransportError):
         httpx.get(f"{locked.controller_process.url}/healthz")
+
+
+def test_the_client_plays_under_tls_and_only_if_it_trusts_the_certificate(locked, certificate):
+    urls = [str(each.base_url) for each in (locked.decision_maker, locked.controller)]
+    keys = {"api_key": OPERATOR_KEY, "agent_key": AGENT_KEY, "patience_seconds": 0}
+    trust = ssl.create_default_context(cafile=certificate[0])
+    with Client(*urls, verify=trust, **keys) as client:
+        bandit = client.create("by-tls", actions=range(4), bits_per_agent=1)
+        bandit.reward(bandit.decide(range(20_000)).round, [1] * 20_000)
+    assert locked.show("/v1/bandits/by-tls")["rewards_counted"] == 20_000
+    with pytest.raises(Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
+        Client(*urls, **keys).bandits()
 
 
 def test_each_key_works_only_at_its_own_service(locked):

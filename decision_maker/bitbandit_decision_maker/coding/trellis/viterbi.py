@@ -14,10 +14,9 @@ from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.scores import LEAST_ALLOWED
 from bitbandit_protocol.arrays import Floats, Integers
 
-# Scores are kept for this many states in all. A longer round is settled a stretch at a time,
-# which loses a few bits in every several thousand.
-_MOST_STATES = 2**20
-_LEAST_STRETCH = 1024
+# A long round is settled a stretch at a time, which loses a few bits at each seam. A stretch has
+# this many bits, unless the search would then have to keep more values than this.
+_STRETCH_BITS, _MOST_VALUES, _LEAST_STRETCH = 2**15, 2**23, 1024
 _UNREACHABLE = np.float32(-1e30)
 # A barred action scores this many ranges below the rest: about what the bits to patch it earn.
 _PATCH_RANGES = 4
@@ -128,7 +127,8 @@ def best_path(
     labels, firsts = branch_labels(table, ends, window_bits, offset_bits, offset_key, label_key)
     size, agents, least = 1 << window_bits, len(groups), _least_score(draws)
     stride = size >> (ends[-1] - ends[0]) // agents
-    stretch = min(agents, max(_LEAST_STRETCH, _MOST_STATES // max(stride, len(table))))
+    stretch = min(_STRETCH_BITS * agents // ends[-1], _MOST_VALUES // max(stride, len(table)))
+    stretch = min(agents, max(_LEAST_STRETCH, stretch))
     best = np.empty(stretch * stride + size, np.float32)
     scores = np.empty((stretch, draws.shape[1] + 1), np.float32)
     payload, own_bits, last = np.zeros(ends[-1] >> 3, np.uint8), ends[1:] - ends[:-1], 0
