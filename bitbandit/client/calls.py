@@ -114,7 +114,8 @@ class Service:
                 raise Invalid(str(error)) from None
         if content is None and method in ("POST", "PATCH"):
             content = b""
-        request = Request(method, self.url, path + _query(query), self.headers(headers), content)
+        target = quote(path, safe="/%") + _query(query)
+        request = Request(method, self.url, target, self.headers(headers), content)
         pauses = backoff.pauses(self.patience_seconds)
         while True:
             answer = yield request

@@ -91,7 +91,6 @@ def controller_server(options: Options) -> Server:
     async def give_rewards(name: BanditName, number: RoundNumber, request: Request) -> Response:
         """A repeat changes nothing. Another value for the same agent is refused with 409."""
         body = await Body.of(request)
-        await server.courier.caught_up()
         lane, entry = await run(
             lambda: end.reward(name, number, body.rewards(), time.time()),
             name,

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from bitbandit import Client, Refusal, Unavailable
+from bitbandit import Client, Invalid, Refusal, Unavailable
 from bitbandit.processes import free_ports, local_url
 from tests.rig import eventually
 
@@ -128,3 +128,19 @@ def test_threads_that_share_a_client_each_get_their_own_reply():
     with serving(answer) as (url, _), Client(url, None) as client, ThreadPoolExecutor(8) as pool:
         replies = pool.map(lambda path: client.run(client.decision_maker.json("GET", path)), paths)
         assert list(replies) == paths
+
+
+def test_a_long_header_is_read():
+    def answer(handler):
+        handler.wfile.write(b"HTTP/1.1 204 -\r\nLong: %s\r\n\r\n" % (b"x" * 400_000))
+
+    with serving(answer) as (url, _), Client(url, None, patience_seconds=0) as client:
+        assert len(client.run(client.decision_maker.send("GET", "/")).headers[b"long"]) == 400_000
+
+
+def test_what_is_not_a_rounds_number_is_refused_as_such(rig):
+    with Client(rig.decision_maker_process.url, rig.controller_process.url) as client:
+        bandit = client.create("mistyped", actions=[0, 1], bits_per_agent=1)
+        for wrong in (bandit.decide([0]), "é ?", [1]):
+            with pytest.raises(Invalid, match="number: "):
+                bandit.reward(wrong, [1])

@@ -78,3 +78,16 @@ def test_the_ridge_solver_equals_the_textbooks_formula():
     expected = np.linalg.inv(standard.mT @ standard + 2 * np.eye(5))
     assert np.tril(covariances) == pytest.approx(np.tril(expected), abs=1e-9)
     assert weights == pytest.approx((expected @ standard.mT @ targets[..., None])[..., 0], abs=1e-7)
+
+
+@pytest.mark.parametrize("scheme", ["cluster", "trellis"])
+def test_a_vanishingly_small_first_reward_does_not_stop_the_learning(scheme):
+    bandit = LocalBandit(
+        actions=range(5), bits_per_agent=1, reward_model="gaussian", scheme=scheme, seed=1
+    )
+    bandit.reward(bandit.decide([0]).round, [1e-160])
+    assert np.isfinite(bandit.policy()["contexts"][0]["means"]).all()
+    for _ in range(30):
+        decision = bandit.decide([1] * 20)
+        bandit.reward(decision.round, decision.action_indices == 3)
+    assert np.mean(decision.action_indices == 3) > 0.7

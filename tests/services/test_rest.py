@@ -161,6 +161,9 @@ def test_what_a_reply_calls_delivered_is_never_shown_as_queued(rig):
     path = rig.create()
     for number in range(1, 40):
         assert rig.decide(path, ["a"] * 20)["delivered"]
-        assert rig.show(f"{path}/rounds/{number}")["delivered"]
+        if number % 2:
+            assert rig.show(f"{path}/rounds/{number}")["delivered"]
+        else:
+            assert [site["queued"] for site in rig.show("/v1/sites")] == [0]
         assert rig.reward(path, number, [1] * 20).status_code == 200
         assert rig.controller.get("/v1/link").json()["peers"]["decision-maker"]["queued"] == 0

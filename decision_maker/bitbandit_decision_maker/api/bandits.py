@@ -113,7 +113,6 @@ def add_round_routes(server: Server, end: DecisionMaker) -> None:
     @app.get(BANDIT_PATH + "/rounds/{number}", tags=["rounds"], response_model=messages.RoundDetail)
     async def show_round(name: BanditName, number: RoundNumber) -> Response:
         """The actions that the decision maker recorded, and the frame field by field."""
-        await server.courier.caught_up()
         return await shown(server, end, name, lambda s: views.round_detail(s, number, end.key_for))
 
     @quick(

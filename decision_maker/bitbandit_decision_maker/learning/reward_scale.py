@@ -7,6 +7,9 @@ from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.learning.evidence import Evidence
 from bitbandit_protocol.arrays import Floats
 
+# The square of a smaller one could not be divided by.
+_LEAST_DEVIATION = 1e-150
+
 
 @dataclass
 class RewardScale:
@@ -35,7 +38,8 @@ class RewardScale:
     @property
     def deviation(self) -> float:
         variance = self.squares / self.count - self.mean**2 if self.count else 0.0
-        return float(variance**0.5) if variance > 0 else abs(self.origin) or 1.0
+        deviation = float(variance**0.5) if variance > 0 else abs(self.origin) or 1.0
+        return max(deviation, _LEAST_DEVIATION)
 
     def snapshot(self) -> dict[str, float]:
         return {

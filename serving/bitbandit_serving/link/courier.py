@@ -18,6 +18,8 @@ from bitbandit_serving.workers import Workers
 
 _log = logging.getLogger("bitbandit.link")
 _CLAIM_POLL_SECONDS = 0.003
+# How long a removal may hold up requests. It takes longer only behind a long write.
+_REMOVAL_SECONDS = 0.05
 # In case word that a peer is back was lost.
 _AWAY_SECONDS = 30.0
 
@@ -41,8 +43,6 @@ class _Run:
     # The last entry that a caller claimed as it queued it, and the last that was sent.
     handed: Entry | None = None
     sent_id: int = 0
-    # The removal of an entry whose caller has been told that it arrived.
-    removal: "asyncio.Future[Entry | None] | None" = None
 
     def first(self, stored: Entry | None = None) -> Entry | None:
         """The lane's first entry, given what the database last said of it, if it was asked."""
@@ -66,6 +66,8 @@ class Courier:
         self._end, self._links, self._workers = end, links, workers
         self._wait_seconds = wait_seconds
         self._runs: dict[Lane, _Run] = {}
+        # One for each entry that is being removed, though its caller knows that it has arrived.
+        self._removals: set[asyncio.Future[bool]] = set()
 
     def faults(self) -> dict[str, Fault]:
         """Each peer's oldest. Any thread may ask."""
@@ -110,8 +112,8 @@ class Courier:
 
     async def caught_up(self) -> None:
         """Wait until the outbox holds no entry that a caller has been told has arrived."""
-        if removals := [run.removal for run in self._runs.values() if run.removal]:
-            await asyncio.wait(removals)
+        if self._removals:
+            await asyncio.wait(self._removals)
 
     async def _empty(self, lane: Lane, run: _Run) -> None:
         pauses = None
@@ -166,15 +168,26 @@ class Courier:
             _log.warning("refused for good", extra={"peer": lane.peer, "reason": str(refusal)})
             await workers.run(partial(end.refused, entry, refusal), lane.handle)
         run.wake.clear()
-        # The caller need not wait for the removal, so its reply goes first.
-        run.release(entry.id + 1, None if refusal else entry.id)
-        run.removal = asyncio.create_task(self._next(lane, run, None if refusal else entry))
-        try:
-            following = await run.removal
-        finally:
-            run.removal = None
+        if refusal or end.database.shared:
+            following = await self._next(lane, run, None if refusal else entry)
+        else:
+            following = await self._reply_and_remove(entry, run)
         run.release(entry.id + 1, None if refusal else entry.id)
         return following
+
+    async def _reply_and_remove(self, entry: Entry, run: _Run) -> Entry | None:
+        """The caller's reply goes first. Replicas cannot do this: see `caught_up`."""
+        loop = asyncio.get_running_loop()
+        self._removals.add(removal := loop.create_future())
+        removal.add_done_callback(self._removals.discard)
+        timer = loop.call_later(_REMOVAL_SECONDS, _resolve, removal, False)
+        run.release(entry.id + 1, entry.id)
+        try:
+            await asyncio.sleep(0)
+            return await self._next(entry.lane, run, entry)
+        finally:
+            timer.cancel()
+            _resolve(removal, True)
 
     async def _run_attempt(self, entry: Entry) -> Refusal | None:
         steps = attempt(self._end, entry, time.time())

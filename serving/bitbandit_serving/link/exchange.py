@@ -6,6 +6,8 @@ from typing import NamedTuple
 import h11
 
 READ_BYTES = 2**16
+# The reply to a deletion has a header with a message for every site.
+_LONGEST_HEAD_BYTES = 2**23
 
 
 class Reply(NamedTuple):
@@ -17,7 +19,7 @@ class Reply(NamedTuple):
 
 class Exchanges:
     def __init__(self) -> None:
-        self._http = h11.Connection(h11.CLIENT)
+        self._http = h11.Connection(h11.CLIENT, _LONGEST_HEAD_BYTES)
         self._head: h11.Response | None = None
         self._chunks: list[bytes] = []
 

@@ -45,7 +45,7 @@ class Body:
 
     @classmethod
     async def of(cls, request: Request, most_bytes: int = MAX_BODY_BYTES) -> "Body":
-        headers = dict(request.scope["headers"])
+        headers = dict(reversed(request.scope["headers"]))
         chunks, size, more = [], 0, True
         while more and max(size, int(headers.get(b"content-length", 0))) <= most_bytes:
             chunk, more = await next_chunk(request)

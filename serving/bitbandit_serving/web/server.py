@@ -37,6 +37,7 @@ _TICK_SECONDS = 0.25
 # A bandit whose background work failed is left alone for this long.
 _FAILURE_SECONDS = 5.0
 _LAST_LOOKS = 30
+_HEALTH_PATH = "/healthz"
 
 
 class Server:
@@ -62,7 +63,7 @@ class Server:
         self.metrics = Metrics()
         self.app = app = new_app(title, description, options, self._lifespan)
 
-        @app.get("/healthz", tags=["service"])
+        @app.get(_HEALTH_PATH, tags=["service"])
         async def health() -> dict[str, str]:
             """Answers as soon as the service is ready. It never calls the other end."""
             return {"status": "ok"}
@@ -70,13 +71,11 @@ class Server:
         @app.get("/v1/link", tags=["link"])
         async def show_link() -> dict[str, Any]:
             """What waits for the other end and why, and what it refused for good."""
-            await self.courier.caught_up()
             return await self.workers.run(self.link_state)
 
         @app.get("/metrics", tags=["service"], response_class=PlainTextResponse)
         async def show_metrics() -> Response:
             """For Prometheus."""
-            await self.courier.caught_up()
             traffic = self.socket_meter.traffic()
             text = await self.workers.run(
                 lambda: self.metrics.text(traffic, self.link_state()["peers"])
@@ -118,6 +117,8 @@ class Server:
                 seconds = time.perf_counter() - started
                 self.metrics.observe(scope["method"], route, message["status"], seconds)
 
+        if scope.get("path") != _HEALTH_PATH:
+            await self.courier.caught_up()
         await self.app(scope, receive, note_status)
 
     async def deliver_queued(self) -> None:

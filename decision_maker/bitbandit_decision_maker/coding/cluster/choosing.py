@@ -55,7 +55,7 @@ def chosen_clusters(
     # Sampling explores at no cost in bits, so it is chosen until one action is plainly better.
     prefers_sampling = sober_sampling >= sober[rest] - doubt
 
-    plan, table, lengths, samples = (-1e30, 0.0, 0.0), 0, evens, False
+    plan, table, lengths, samples = (0.0, 0.0, 0.0), 0, np.zeros(0, np.float32), False
     for rival in range(len(MODE_BITS)):
         own = lengths_in(
             table_bounds(weights, rival, first_named), 8 * allowance_bytes - MODE_BITS[rival, 0]
@@ -66,7 +66,7 @@ def chosen_clusters(
         if rival and ceiling(sample, sample_caps, own, rate, rest_score, plan[2]) <= plan[0]:
             continue
         own_plan = best_plan(sample, sample_caps, own, rate, rest_score, gain)
-        if own_plan[0] > plan[0]:
+        if not rival or own_plan[0] > plan[0]:
             plan, table, lengths, samples = own_plan, rival, own, must_sample
         if not own_plan[1] and own.max() < OUT_OF_REACH:
             break
