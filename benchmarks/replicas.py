@@ -18,7 +18,7 @@ from bitbandit import Client
 from bitbandit.processes import ServiceProcess, free_ports, local_url
 
 SERVER_VARIABLE = "BITBANDIT_TEST_DATABASE_URL"
-CLIENTS, AGENTS, SECONDS = 8, 100, 5
+CLIENTS, AGENTS, SECONDS, TURNS = 8, 100, 2, 5
 
 
 @contextmanager
@@ -54,43 +54,48 @@ def _clients(server: str | None, replicas: int) -> Iterator[list[Client]]:
         yield [running.enter_context(Client(url, controller)) for url in urls]
 
 
-def _play(client: Client, name: str, deadline: float) -> list[float]:
-    bandit, random, times = client.bandit(name), np.random.default_rng(0), []
-    while (start := time.perf_counter()) < deadline:
+def _play(client: Client, name: str, deadline: float) -> int:
+    bandit, random, rounds = client.bandit(name), np.random.default_rng(0), 0
+    while time.perf_counter() < deadline:
         decision = bandit.decide(contexts := random.integers(16, size=AGENTS))
         bandit.reward(decision.round, decision.action_indices == contexts)
-        times.append(time.perf_counter() - start)
-    return times
+        rounds += 1
+    return rounds
 
 
-def _throughput(clients: list[Client], bandits: int) -> Row:
-    names = [f"b{n}-of-{bandits}" for n in range(bandits)]
+def _rounds_per_second(clients: list[Client], bandits: int, turn: int) -> float:
+    names = [f"b{n}-of-{bandits}-in-{turn}" for n in range(bandits)]
     for name in names:
         clients[0].create(name, actions=list(range(16)), bits_per_agent=2)
     start = time.perf_counter()
     with ThreadPoolExecutor(CLIENTS) as threads:
-        played = threads.map(_play, clients, itertools.cycle(names), [start + SECONDS] * CLIENTS)
-        times = list(itertools.chain.from_iterable(played))
+        deadlines = [start + SECONDS] * CLIENTS
+        rounds = sum(threads.map(_play, clients, itertools.cycle(names), deadlines))
     seconds = time.perf_counter() - start
-    shown = clients[0].http.get(
-        f"{clients[0].bandit(names[0]).calls.decision_maker.url}/v1/bandits"
-    )
-    counted = sum(each["rewards_counted"] for each in shown.json() if each["name"] in names)
-    return {
-        "Bandits": bandits,
-        f"Rounds of {AGENTS} per second": f"{len(times) / seconds:.0f}",
-        "Median": f"{np.median(times) * 1e3:.0f} ms",
-        "p99": f"{np.percentile(times, 99) * 1e3:.0f} ms",
-        "Rewards counted, of sent": f"{counted:,} of {len(times) * AGENTS:,}",
-    }
+    counted = sum(each["rewards_counted"] for each in clients[0].bandits() if each["name"] in names)
+    assert counted == rounds * AGENTS
+    return rounds / seconds
 
 
 def measure() -> Iterator[Row]:
+    """The median of a few turns each, so that noise falls on all alike."""
     if not (server := os.environ.get(SERVER_VARIABLE)):
         yield {"Not measured": f"set {SERVER_VARIABLE} to a PostgreSQL server's URL"}
         return
-    for database, replicas in ((None, 1), (server, 1), (server, 2)):
-        with _clients(database, replicas) as clients:
-            for bandits in (1, CLIENTS):
-                setting = {"Database": "PostgreSQL" if database else "SQLite", "Replicas": replicas}
-                yield setting | _throughput(clients, bandits)
+    plans = {
+        "SQLite": (None, 1),
+        "PostgreSQL": (server, 1),
+        "PostgreSQL, two replicas": (server, 2),
+    }
+    with ExitStack() as running:
+        clients = {name: running.enter_context(_clients(*plan)) for name, plan in plans.items()}
+        for bandits in (1, CLIENTS):
+            turns = [
+                [_rounds_per_second(each, bandits, turn) for each in clients.values()]
+                for turn in range(TURNS)
+            ]
+            rates = np.median(turns, axis=0)
+            yield {"Bandits": bandits} | {
+                name: f"{rate:.0f}, {rate / rates[0]:.2f}x"
+                for name, rate in zip(plans, rates, strict=True)
+            }
