@@ -125,7 +125,7 @@ def write_moves(shared: SharedRound, mode: MoveMode, places: Integers, clusters:
         payload, written = write_symbols(symbols, code, shared.allowance_bytes)
         if written >= len(symbols) - 1:
             return payload
-        symbols = np.append(symbols[: written // 3 * 3], 0)
+        symbols = np.append(symbols[: written // 3 * 3], np.int32(0))
 
 
 def read_moves(shared: SharedRound, payload: bytes) -> Decoded:

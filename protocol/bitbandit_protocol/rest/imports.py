@@ -63,7 +63,7 @@ class ImportRequest(Message):
             )
         if not len(cells) or len(set(self.contexts)) < len(self.contexts):
             raise Invalid("an import needs at least one cell, and each context listed once")
-        return {field: np.ascontiguousarray(cells[field]) for field in CELL.fields or ()}
+        return {field: cells[field].copy() for field in CELL.fields or ()}
 
 
 def packed_cells(columns: dict[str, Any]) -> str:
