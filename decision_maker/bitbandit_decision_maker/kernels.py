@@ -17,7 +17,8 @@ def kernel(function: Function, fastmath: bool = True) -> Function:
 
     With `fastmath`, sums may be reordered, and no value may be NaN.
     """
-    jit = partial(numba.njit, nogil=True, fastmath=fastmath, error_model="numpy")
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    jit = partial(numba.njit, fastmath=fastmath, **options)
     try:
         return cast(Function, jit(cache=True)(function))
     except RuntimeError:

@@ -21,9 +21,11 @@ EVEN_PART = 128
 def floored_bounds(weights: Integers) -> Integers:
     """Where each one's part of SCALE starts, and where the last one stops."""
     count, totals = len(weights), weights.cumsum()
-    least, bounds = max(1, SCALE // (EVEN_PART * count)), np.zeros(count + 1, np.int64)
-    bounds[1:] = totals * SCALE // totals[-1] * (SCALE - least * count) // SCALE
-    return bounds + np.arange(count + 1) * least
+    least = max(1, SCALE // (EVEN_PART * count))
+    bounds = np.arange(count + 1) * least
+    stops = bounds[1:]
+    stops += totals * SCALE // totals[-1] * (SCALE - least * count) // SCALE
+    return bounds
 
 
 @compilable

@@ -87,7 +87,9 @@ def cluster_code(shared: SharedRound, table: Table) -> tuple[Integers, Integers]
 
 @compilable
 def _turned(symbols: Integers, places: Integers, action_count: int) -> Integers:
-    return np.where(symbols < action_count, (symbols + places) % action_count, symbols)
+    turns = (symbols + places) % action_count - symbols
+    turned: Integers = symbols + turns * (symbols < action_count)
+    return turned
 
 
 def _code(shared: SharedRound, mode: MoveMode, bounds: Integers) -> Code:
@@ -101,10 +103,11 @@ def _symbols(
     places: Integers, clusters: Integers, bases: Integers, shift: int, action_count: int
 ) -> Integers:
     """Three for each move: its gap's high part, the low part, and its cluster. Then the end."""
-    symbols, gaps = np.zeros(3 * len(places) + 1, np.int32), places.copy()
-    gaps[1:] -= places[:-1] + 1
-    symbols[:-1:3], symbols[1::3] = (gaps >> shift) + 1, gaps & (1 << shift) - 1
-    symbols[2::3] = _turned(clusters, -bases, action_count)
+    symbols, last = np.zeros(3 * len(places) + 1, np.int32), -1
+    for move, turned in enumerate(_turned(clusters, -bases, action_count)):
+        gap, last = places[move] - last - 1, places[move]
+        symbols[3 * move], symbols[3 * move + 1] = (gap >> shift) + 1, gap & (1 << shift) - 1
+        symbols[3 * move + 2] = turned
     return symbols
 
 

@@ -171,6 +171,16 @@ def _assign(
 
 
 @kernel
+def _differing(agents: Integers, one: Integers, other: Integers) -> Integers:
+    """Those of `agents` whose clusters differ. It writes over them."""
+    count = 0
+    for agent in agents:
+        agents[count] = agent
+        count += one[agent] != other[agent]
+    return agents[:count]
+
+
+@kernel
 def assign(
     choices: Choices, groups: Integers, lengths: Floats, bits: float, low: float, high: float
 ) -> Integers:
@@ -189,15 +199,20 @@ def assign(
             low, high, lavish, thrifty, used = low / 2, low, thrifty, lavish, more
             _assign(choices, groups, lengths, low, lavish)
     # Only agents who choose differently at the two prices are looked at again.
-    torn = (thrifty != lavish).nonzero()[0]
+    torn = _differing(np.arange(len(groups)), thrifty, lavish)
     for _ in range(_REFINEMENTS):
-        price, middle = np.sqrt(low * high), np.empty(len(torn), np.int32)
-        more = _assign(choices, groups[torn], lengths, price, middle) - lengths[thrifty[torn]].sum()
+        price, more = np.sqrt(low * high), 0.0
+        own_groups, middle = np.empty(len(torn), np.int32), np.empty(len(torn), np.int32)
+        for place, agent in enumerate(torn):
+            own_groups[place], more = groups[agent], more - lengths[thrifty[agent]]
+        more += _assign(choices, own_groups, lengths, price, middle)
         if used + more <= bits:
-            thrifty[torn], used, high = middle, used + more, price
+            replaced, used, high = thrifty, used + more, price
         else:
-            lavish[torn], low = middle, price
-        torn = torn[thrifty[torn] != lavish[torn]]
+            replaced, low = lavish, price
+        for place, agent in enumerate(torn):
+            replaced[agent] = middle[place]
+        torn = _differing(torn, thrifty, lavish)
     # Agents with equal scores switch at the same price, so the last bits go to some of them.
     for agent in torn:
         more = lengths[lavish[agent]] - lengths[thrifty[agent]]
