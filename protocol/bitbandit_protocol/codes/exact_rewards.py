@@ -31,12 +31,6 @@ _RARE, _TABLE_COST = 0.1, 4
 _GLIMPSED = 4 * tabled.MOST_SYMBOLS
 
 
-def _begun(head: BitWriter, form: str) -> BitWriter:
-    (writer := BitWriter()).write_bits(head.bits)
-    writer.write_bits(form)
-    return writer
-
-
 def _coded(writer: BitWriter, symbols: Integers | Floats, code: Code) -> bytes:
     return writer.to_bytes() + write_symbols(symbols.astype(np.int32), code, 2**40)[0]
 
@@ -63,24 +57,32 @@ def with_exact_rewards(head: BitWriter, rewards: Floats) -> bytes:
     else:
         write_full_mask(head)
     is_binary = zeros + ones == len(values)
-    if is_binary and (coded := _as_coded_ones(head, values, ones)):
-        return coded
-    write_mask(writer := _begun(head, _ONES if is_binary else _NUMBERS), nonzero := values != 0)
+    if is_binary and _codes_ones(len(values), ones):
+        chance = (ones << _CHANCE_BITS) // len(values)
+        head.write_bits(_CODED_ONES)
+        head.write(chance, _CHANCE_BITS)
+        return _coded(head, values, _ones_code(chance))
     if is_binary:
-        return writer.to_bytes()
+        head.write_bits(_ONES)
+        write_mask(head, values != 0)
+        return head.to_bytes()
+    write_mask(writer := _begun(head, _NUMBERS), nonzero := values != 0)
     write_numbers(writer, values[nonzero])
     plain = writer.to_bytes()
     return min(plain, _as_repeated(head, values, len(plain)) or plain, key=len)
 
 
-def _as_coded_ones(head: BitWriter, ones: Floats, successes: int) -> bytes | None:
-    """None where a mask does about as well: at even chances, and when one kind is rare."""
-    count, rarer = len(ones), min(successes, len(ones) - successes)
-    if count > _FEW or not _RARE * count < rarer < count / 2 - math.sqrt(_TABLE_COST * count):
-        return None
-    chance = (successes << _CHANCE_BITS) // count
-    (writer := _begun(head, _CODED_ONES)).write(chance, _CHANCE_BITS)
-    return _coded(writer, ones, _ones_code(chance))
+def _codes_ones(count: int, successes: int) -> bool:
+    """A mask does about as well at even chances, and when one kind is rare."""
+    rarer = min(successes, count - successes)
+    return count <= _FEW and _RARE * count < rarer < count / 2 - math.sqrt(_TABLE_COST * count)
+
+
+def _begun(head: BitWriter, form: str) -> BitWriter:
+    """A copy of `head`, so that another form can be tried too."""
+    (writer := BitWriter()).write_bits(head.bits)
+    writer.write_bits(form)
+    return writer
 
 
 def _as_repeated(head: BitWriter, values: Floats, to_beat: int) -> bytes | None:

@@ -1,7 +1,6 @@
 """What a payload is read against, and what comes out of it."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from bitbandit_protocol.arrays import Integers
 from bitbandit_protocol.codes.bits import varint
@@ -20,7 +19,7 @@ from bitbandit_protocol.payloads.shares import Shares
 Model = Codebook | Shares | Marginal
 
 
-@dataclass
+@dataclass(slots=True)
 class State:
     """What a round leaves for a later frame to cite."""
 
@@ -31,14 +30,16 @@ class State:
     # Checks cover it, so a round cannot pass for one that a restore lost.
     salt: int = 0
     fleet: Fleet | None = None
+    _packed: bytes = field(default=b"", init=False, compare=False)
 
-    @cached_property
+    @property
     def packed(self) -> bytes:
         if self.agents is None:
             return self.model.packed
-        head = varint(self.agents) + varint(self.salt << 1 | bool(self.fleet))
-        fleet = self.fleet.packed if self.fleet else b""
-        return head + fleet + self.model.packed
+        if not self._packed:
+            head = varint(self.agents) + varint(self.salt << 1 | bool(self.fleet))
+            self._packed = head + (self.fleet.packed if self.fleet else b"") + self.model.packed
+        return self._packed
 
 
 @dataclass(slots=True, eq=False)

@@ -5,7 +5,7 @@ only agents with no index can join, samples the marginal.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -26,10 +26,16 @@ def action_weights(weights: Integers) -> Integers:
     return dealt
 
 
-@dataclass(eq=False)
+@lru_cache(maxsize=16)
+def _even_table(action_count: int) -> Integers:
+    return np.arange(SCALE, SCALE * action_count + 1, SCALE) // action_count
+
+
+@dataclass(slots=True, eq=False)
 class Shares:
     # Over the clusters that an index can name.
     named: Marginal
+    _marginal: Marginal | None = None
 
     @classmethod
     def first(cls, action_count: int) -> Self:
@@ -54,17 +60,18 @@ class Shares:
     def cluster_count(self) -> int:
         return self.marginal_cluster + 1
 
-    @cached_property
+    @property
     def marginal(self) -> Marginal:
         """Over the actions."""
-        return Marginal(action_weights(self.named.weights))
-
-    @cached_property
-    def _even_table(self) -> Integers:
-        return np.arange(SCALE, SCALE * self.even_cluster + 1, SCALE) // self.even_cluster
+        if self._marginal is None:
+            self._marginal = Marginal(action_weights(self.named.weights))
+        return self._marginal
 
     def _mixed_tables(self) -> dict[int, Integers]:
-        return {self.even_cluster: self._even_table, self.marginal_cluster: self.marginal.table}
+        return {
+            self.even_cluster: _even_table(self.even_cluster),
+            self.marginal_cluster: self.marginal.table,
+        }
 
     def chances(self, clusters: Integers) -> Floats:
         """For each of `clusters`, the chance of each action."""

@@ -77,24 +77,25 @@ def _search(
     for agent in range(len(bits)):
         leaving_bits = bits[agent + 1] if agent + 1 < len(bits) else 0
         states, own = uint64(size >> leaving_bits), scores[agent]
-        row, out = uint64(agent * stride), uint64((agent + 1) * stride)
+        before, out = best[agent * stride :], uint64((agent + 1) * stride)
         first, own_bits = uint64(firsts[agent]), uint64(bits[agent])
         for quad in range(states >> two):
             # Four states at a time, since they mostly share the state that they come from.
             state = uint64(quad) << two
             a = b = c = d = _UNREACHABLE
-            for leaving in range(1 << leaving_bits):
-                window = uint64(leaving) * states + state
-                e = f = g = h = best[row + (window >> own_bits)]
+            window = state
+            while window < uint64(size):
+                e = f = g = h = before[window >> own_bits]
                 if own_bits < two:
-                    f = best[row + ((window + one) >> own_bits)]
-                    g = best[row + ((window + two) >> own_bits)]
-                    h = best[row + ((window + three) >> own_bits)]
+                    f = before[(window + one) >> own_bits]
+                    g = before[(window + two) >> own_bits]
+                    h = before[(window + three) >> own_bits]
                 at = first + window
                 e, f = e + own[labels[at]], f + own[labels[at + one]]
                 g, h = g + own[labels[at + two]], h + own[labels[at + three]]
                 a, b = a if a > e else e, b if b > f else f
                 c, d = c if c > g else g, d if d > h else h
+                window += states
             at = out + state
             best[at], best[at + one], best[at + two], best[at + three] = a, b, c, d
         if agent % 64 == 63:
