@@ -176,7 +176,7 @@ class Courier:
         return following
 
     async def _reply_and_remove(self, entry: Entry, run: _Run) -> Entry | None:
-        """The caller's reply goes first. Replicas cannot do this: see `caught_up`."""
+        """The caller's reply goes first. With replicas it cannot: the others would not wait."""
         loop = asyncio.get_running_loop()
         self._removals.add(removal := loop.create_future())
         removal.add_done_callback(self._removals.discard)
