@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import count, pairwise, repeat
 from typing import Any
 
@@ -18,6 +19,7 @@ from bitbandit_protocol.names import as_names
 from bitbandit_protocol.payloads.fleet import Fleet
 
 IdList = Iterable[Any]
+_last_checked: list[list[str]] = [[]]
 
 
 @dataclass
@@ -73,7 +75,7 @@ class Roster:
 
     def slots(self, ids: list[str]) -> Integers:
         """-1 for an id that it lacks."""
-        if not (last := self._last_asked) or last[0] != ids:
+        if not (last := self._last_asked) or (last[0] is not ids and last[0] != ids):
             slots = np.fromiter(map(self.slot_of.get, ids, repeat(-1)), np.int32, len(ids))
             last = self._last_asked = ids, slots
         return last[1].copy()
@@ -123,15 +125,12 @@ def unpack_slots(data: bytes) -> tuple[RosterMark, Integers]:
 
 def checked_ids(values: IdList) -> list[str]:
     """The result may be shared, so it must not be changed."""
-    if type(values) is list and set(map(type, values)) == {str}:
-        return _checked_texts(tuple(values))
-    return _distinct_names(values)
-
-
-@lru_cache(maxsize=1)
-def _checked_texts(values: tuple[str, ...]) -> list[str]:
-    """A fleet often gives the same ids again, and comparing them is quicker than checking."""
-    return _distinct_names(values)
+    # A fleet often gives the same ids again, and comparing them is quicker than checking.
+    with suppress(TypeError, ValueError):
+        if type(values) is list and values == (last := _last_checked[0]):
+            return last
+    ids = _last_checked[0] = _distinct_names(values)
+    return ids
 
 
 def _distinct_names(values: IdList) -> list[str]:

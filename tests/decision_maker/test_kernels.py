@@ -41,7 +41,7 @@ def test_no_payload_earns_more_than_the_trellis_path(agents, bits):
 
 def test_a_round_of_many_stretches_earns_as_much_for_each_agent_as_one_of_one():
     means = []
-    for agents in (16_000, 100_000):
+    for agents in (4_000, 100_000):
         shared = a_trellis_round(agents, 2)
         draws = np.random.default_rng(0).random((agents, 40), np.float32)
         means.append(worth(shared, draws, searched(shared, draws)) / agents)

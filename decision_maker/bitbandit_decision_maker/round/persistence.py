@@ -128,7 +128,8 @@ def _watched(contexts: Contexts, slots: Integers | None) -> tuple[Integers, Inte
     if slots is None:
         rows = contexts.of_agent[::step][:_WATCHED_AGENTS]
         return np.arange(0, step * len(rows), step), rows
-    agents = (slots % step == 0).nonzero()[0][:_WATCHED_AGENTS]
+    # NumPy divides by a constant several times as fast as it finds the remainders.
+    agents = (slots // step * step == slots).nonzero()[0][:_WATCHED_AGENTS]
     return slots[agents].astype(np.int64), contexts.of_agent[agents]
 
 

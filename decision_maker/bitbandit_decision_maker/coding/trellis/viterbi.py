@@ -14,9 +14,10 @@ from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.scores import LEAST_ALLOWED
 from bitbandit_protocol.arrays import Floats, Integers
 
-# A long round is settled a stretch at a time, which loses a few bits at each seam. A stretch has
-# this many bits, unless the search would then have to keep more values than this.
-_STRETCH_BITS, _MOST_VALUES, _LEAST_STRETCH = 2**15, 2**23, 1024
+# A long round is settled a stretch at a time, so that about this many values stay in the cache.
+_STRETCH_VALUES = 2**18
+# The search runs this many windows past a stretch, by when the best paths agree on its end.
+_LOOK_WINDOWS, _MOST_LOOK_AGENTS = 10, 1024
 _UNREACHABLE = np.float32(-1e30)
 # A barred action scores this many ranges below the rest: about what the bits to patch it earn.
 _PATCH_RANGES = 4
@@ -106,10 +107,35 @@ def _search(
 
 
 @kernel
-def _write(payload: Integers, end: int, count: int, window: int) -> None:
-    for bit in range(count):
-        place = uint64(end - 1 - bit)
-        payload[place >> uint64(3)] |= (window >> bit & 1) << (7 - (end - 1 - bit & 7))
+def _best_windows(
+    best: Floats,
+    stride: int,
+    scores: Floats,
+    labels: Integers,
+    firsts: Integers,
+    bits: Integers,
+    window_bits: int,
+) -> Integers:
+    """Each agent's window on the best path, from what `_search` left."""
+    windows, last_row = np.empty(len(bits), np.int64), len(bits) * stride
+    window = windows[-1] = best[last_row : last_row + (1 << window_bits)].argmax()
+    for agent in range(len(bits) - 2, -1, -1):
+        leaving_bits, top = bits[agent + 1], _UNREACHABLE
+        state, at = window >> leaving_bits, uint64(agent)
+        for leaving in range(1 << leaving_bits):
+            rival = leaving << (window_bits - leaving_bits) | state
+            total = best[uint64(agent * stride + (rival >> bits[at]))]
+            total += scores[at, labels[uint64(firsts[at] + rival)]]
+            window, top = rival if total > top or not leaving else window, max(top, total)
+        windows[at] = window
+    return windows
+
+
+@kernel
+def _write(payload: Integers, start: int, stop: int, window: int) -> None:
+    """The window's last bits, as bits `start` to `stop` of the payload."""
+    for place in range(start, stop):
+        payload[uint64(place >> 3)] |= (window >> (stop - 1 - place) & 1) << (7 - (place & 7))
 
 
 @kernel
@@ -128,30 +154,24 @@ def best_path(
     labels, firsts = branch_labels(table, ends, window_bits, offset_bits, offset_key, label_key)
     size, agents, least = 1 << window_bits, len(groups), _least_score(draws)
     stride = size >> (ends[-1] - ends[0]) // agents
-    stretch = min(_STRETCH_BITS * agents // ends[-1], _MOST_VALUES // max(stride, len(table)))
-    stretch = min(agents, max(_LEAST_STRETCH, stretch))
-    best = np.empty(stretch * stride + size, np.float32)
-    scores = np.empty((stretch, draws.shape[1] + 1), np.float32)
-    payload, own_bits, last = np.zeros(ends[-1] >> 3, np.uint8), ends[1:] - ends[:-1], 0
-    for start in range(0, agents, stretch):
-        bits, count = own_bits[start : start + stretch], min(stretch, agents - start)
+    look = min(_MOST_LOOK_AGENTS, _LOOK_WINDOWS * window_bits * agents // ends[-1] + 1)
+    span = min(agents, max(5 * look, _STRETCH_VALUES // max(stride, len(table))))
+    best = np.empty(span * stride + size, np.float32)
+    scores = np.empty((span, draws.shape[1] + 1), np.float32)
+    payload, own_bits = np.zeros(ends[-1] >> 3, np.uint8), ends[1:] - ends[:-1]
+    best[:stride], start = _UNREACHABLE, 0
+    best[: min(stride, 1 << ends[0])] = 0
+    while start < agents:
+        bits, count = own_bits[start : start + span], min(span, agents - start)
         _label_scores(scores[:count], draws, groups, held, start, least)
-        best[:stride] = _UNREACHABLE
-        if start:
-            best[last % (size >> bits[0])] = 0
-        else:
-            best[: min(stride, 1 << ends[0])] = 0
         _search(best, stride, scores, labels, firsts[start:], bits, size)
-        window = last = int(best[count * stride : count * stride + size].argmax())
-        for agent in range(count - 1, 0, -1):
-            _write(payload, ends[start + agent + 1], bits[agent], window)
-            state, top, before = window >> bits[agent], _UNREACHABLE, uint64(agent - 1)
-            row, first = (agent - 1) * stride, firsts[start + agent - 1]
-            for leaving in range(1 << bits[agent]):
-                rival = leaving << (window_bits - bits[agent]) | state
-                total = best[uint64(row + (rival >> bits[before]))]
-                total += scores[before, labels[uint64(first + rival)]]
-                window, top = rival if total > top or not leaving else window, max(top, total)
-        # The first agent's window holds the lead too.
-        _write(payload, ends[start + 1], bits[0] + (0 if start else ends[0]), window)
+        windows = _best_windows(best, stride, scores, labels, firsts[start:], bits, window_bits)
+        settled = count if start + count == agents else count - look
+        for agent in range(start, start + settled):
+            # The first agent's window holds the lead too.
+            _write(payload, ends[agent] if agent else 0, ends[agent + 1], windows[agent - start])
+        if settled < count:
+            best[:stride] = _UNREACHABLE
+            best[windows[settled] >> bits[settled]] = 0
+        start += settled
     return payload
