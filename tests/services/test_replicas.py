@@ -20,6 +20,7 @@ from bitbandit_protocol.errors import Invalid
 from bitbandit_protocol.link.tags import LinkKey
 from bitbandit_protocol.rest.imports import packed_cells
 from bitbandit_protocol.rest.settings import Settings
+from bitbandit_serving.storage import prepared
 from bitbandit_serving.storage.database import Database
 from tests.postgres import on_server, throwaway_database
 from tests.rig import Rig, assert_problem, eventually, kill, restart
@@ -248,3 +249,20 @@ def test_a_backup_moves_between_postgresql_and_sqlite(replicas, own_rig):
     move(own_rig, first)
     assert second.round(path)[0] == 5
     assert first.show(path)["rewards_counted"] == 100
+
+
+def test_a_direct_connection_prepares_statements_and_still_starts_transactions_clean(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(prepared, "_PLAN_SECONDS", 0)
+    with throwaway_database() as url:
+        database = Database(SCHEMA, tmp_path, url)
+        for _ in range(10):
+            with database.transaction() as transaction:
+                # As a backup does. It must be a transaction's first statement.
+                transaction.write(sa.text("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"))
+                statements = transaction.rows(
+                    sa.text("SELECT statement FROM pg_prepared_statements")
+                )
+        database.close()
+    assert ("SELECT statement FROM pg_prepared_statements",) in statements

@@ -45,7 +45,8 @@ def _ones_code(chance: int) -> Code:
 @compilable
 def _census(rewards: Floats) -> tuple[int, int, int]:
     """How many are missing, how many are 0, and how many are 1."""
-    return int(np.isnan(rewards).sum()), int((rewards == 0).sum()), int((rewards == 1).sum())
+    missing, zeros = np.count_nonzero(np.isnan(rewards)), np.count_nonzero(rewards == 0)
+    return int(missing), int(zeros), int(np.count_nonzero(rewards == 1))
 
 
 def with_exact_rewards(head: BitWriter, rewards: Floats) -> bytes:

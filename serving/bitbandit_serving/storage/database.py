@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from filelock import FileLock, Timeout
 
 from bitbandit_protocol.errors import Invalid, Unavailable
+from bitbandit_serving.storage.prepared import PreparedStatements
 from bitbandit_serving.storage.schema import STAMP, Schema
 from bitbandit_serving.storage.time_limits import TimeLimits
 
@@ -23,7 +24,6 @@ _CONNECT_SECONDS = 3
 _SLOWEST_BYTES_PER_SECOND = 10e6
 # After PostgreSQL fails to answer, calls fail at once for this long, so that queues drain.
 _REST_SECONDS = 1.0
-_RUNS_BEFORE_PREPARING = 5
 _TOUCH = STAMP.update().values(syncs=STAMP.c.syncs + 1)
 _COMMIT_WITHOUT_WAITING = sa.text("SET LOCAL synchronous_commit = off")
 _SCHEMA_LOCK = sa.select(sa.func.pg_advisory_xact_lock(0xB17BA2D17))
@@ -147,6 +147,7 @@ class Database:
         self.write_lock = threading.Lock()
         self._compiled: dict[sa.ClauseElement, tuple[str, dict[str, Any]]] = {}
         self._idle: list[Any] = []
+        self._prepared = PreparedStatements()
         self._owner: FileLock | None = None
         address = _address(url) if url else sqlite_address(data_dir, schema.service)
         self.shared = address.get_backend_name() == "postgresql"
@@ -219,6 +220,9 @@ class Database:
             connection = self._take_connection()
             transaction = Transaction(self, connection, durable)
             try:
+                if self.shared:
+                    with transaction.timed():
+                        self._prepared.keep_fit(connection)
                 yield transaction
                 with transaction.timed():
                     self.commit(connection)
@@ -250,9 +254,6 @@ class Database:
             pooled = self.engine.raw_connection()
             connection = pooled.driver_connection
             pooled.detach()
-            if self.shared:
-                with self.timed(connection, _CALL_SECONDS):
-                    _prepare_if_direct(connection)
             return connection
 
     def sync(self) -> None:
@@ -289,17 +290,6 @@ def _open_postgresql(address: sa.URL) -> sa.Engine:
         raise Invalid(
             'PostgreSQL needs the psycopg driver: pip install ".[postgres]" in the source folder'
         ) from None
-
-
-def _prepare_if_direct(connection: Any) -> None:
-    """Prepared statements halve the server's work, but would collide behind PgBouncer.
-
-    A pooler shares sessions between its clients, and so gives each a made-up process id.
-    """
-    (process_id,) = connection.execute("SELECT pg_backend_pid()").fetchone()
-    connection.commit()
-    if process_id == connection.info.backend_pid:
-        connection.prepare_threshold = _RUNS_BEFORE_PREPARING
 
 
 def _address(url: str) -> sa.URL:
