@@ -126,8 +126,9 @@ def unpack_slots(data: bytes) -> tuple[RosterMark, Integers]:
 def checked_ids(values: IdList) -> list[str]:
     """The result may be shared, so it must not be changed."""
     # A fleet often gives the same ids again, and comparing them is quicker than checking.
-    with suppress(TypeError, ValueError):
-        if type(values) is list and values == (last := _last_checked[0]):
+    # Joining is the quickest test that all are text, since other things may equal a string too.
+    with suppress(TypeError):
+        if type(values) is list and "".join(values) and values == (last := _last_checked[0]):
             return last
     ids = _last_checked[0] = _distinct_names(values)
     return ids
