@@ -14,8 +14,9 @@ from bitbandit_decision_maker.kernels import kernel
 from bitbandit_decision_maker.scores import LEAST_ALLOWED
 from bitbandit_protocol.arrays import Floats, Integers
 
-# A long round is settled a stretch at a time, so that about this many values stay in the cache.
-_STRETCH_VALUES = 2**18
+# A long round is settled a stretch at a time, so that about this many values stay in the cache,
+# and their memory need not come afresh from the system. A few stretches are quicker done as one.
+_STRETCH_VALUES, _FEW_STRETCHES = 2**16, 4
 # The search runs this many windows past a stretch, by when the best paths agree on its end.
 _LOOK_WINDOWS, _MOST_LOOK_AGENTS = 10, 1024
 _UNREACHABLE = np.float32(-1e30)
@@ -155,7 +156,8 @@ def best_path(
     size, agents, least = 1 << window_bits, len(groups), _least_score(draws)
     stride = size >> (ends[-1] - ends[0]) // agents
     look = min(_MOST_LOOK_AGENTS, _LOOK_WINDOWS * window_bits * agents // ends[-1] + 1)
-    span = min(agents, max(5 * look, _STRETCH_VALUES // max(stride, len(table))))
+    span = _STRETCH_VALUES // max(stride, len(table))
+    span = agents if agents <= _FEW_STRETCHES * span else min(agents, max(5 * look, span))
     best = np.empty(span * stride + size, np.float32)
     scores = np.empty((span, draws.shape[1] + 1), np.float32)
     payload, own_bits = np.zeros(ends[-1] >> 3, np.uint8), ends[1:] - ends[:-1]
