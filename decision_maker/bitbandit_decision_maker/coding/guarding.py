@@ -177,7 +177,7 @@ class Guarding:
 
 
 def _picked(table: Any, rows: Integers, columns: Integers) -> Any:
-    """`table[rows, columns]`, in a third of the time."""
+    """`table[rows, columns]`, which NumPy is slower at."""
     return table.take(rows * np.intp(table.shape[1]) + columns)
 
 

@@ -24,11 +24,9 @@ class RewardScale:
         if not self.count:
             self.origin = evidence.origin
         count, total, squares = _totals(evidence.counts, *evidence.about(self.origin))
-        self.count, self.sum, self.squares = (
-            self.count + count,
-            self.sum + total,
-            self.squares + squares,
-        )
+        self.count += count
+        self.sum += total
+        self.squares += squares
 
     @property
     def mean(self) -> float:

@@ -80,8 +80,6 @@ class Transaction:
 
     def _execute(self, statement: sa.ClauseElement, parameters: dict[str, Any]) -> Any:
         text, defaults = self._database.compiled(statement)
-        if not self._database.shared:
-            return self._cursor.execute(text, defaults | parameters)
         with self.timed():
             return self._cursor.execute(text, defaults | parameters)
 
